@@ -1,0 +1,45 @@
+"""Measured op times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from studio.model.arrays import Floats, freeze
+from studio.model.cluster import Device
+from studio.model.graph import Graph
+
+WARM_UP_SAMPLES = 20
+AMPLE_SAMPLES = 2 * WARM_UP_SAMPLES
+OUTLIER_SHARE = 0.0625
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    name: str
+    graph: Graph
+    """The graph at the dimensions that were measured. Its ops are the project's, in the same order."""
+    time_us: Floats
+    """By op. NaN where nothing was measured, and zero where the runtime fused or folded the op away."""
+    coverage: float = 1.0
+    """The share of the file's op time that was placed on the graph."""
+    device: Device | None = None
+    """The device type that it is tied to. An untied profile holds as it is on every device."""
+
+    def __post_init__(self) -> None:
+        freeze(self.time_us)
+
+
+def without_warm_up(count: int) -> slice:
+    """Which of `count` samples, in time order, count."""
+    return slice(WARM_UP_SAMPLES if count >= AMPLE_SAMPLES else 1 if count >= 3 else 0, None)
+
+
+def typical_time(samples: Sequence[float]) -> float:
+    """One time from samples in time order: the mean, less the warm-up and the outliers at both ends."""
+    kept = sorted(samples[without_warm_up(len(samples))])
+    outliers = int(len(kept) * OUTLIER_SHARE)
+    return fmean(kept[outliers : len(kept) - outliers])
+
+
+def small_sample_note(count: int) -> str:
+    return f"the sample is small: {count} runs, of which the first was dropped. {AMPLE_SAMPLES} give steadier times."
