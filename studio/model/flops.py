@@ -21,7 +21,7 @@ def count_flops(kind: str, inputs: Shapes, outputs: Shapes, attributes: Attribut
         return 0.0
     try:
         return float(_count(kind, inputs, outputs, attributes))
-    except (LookupError, ValueError, TypeError, ZeroDivisionError):
+    except (LookupError, ValueError, TypeError, ArithmeticError, AttributeError):
         return None  # Shapes or attributes that do not fit the kind.
 
 

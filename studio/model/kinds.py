@@ -23,7 +23,7 @@ MATRIX_PRODUCTS = _kinds(
     MatMulNBits MatMulBnb4 MatMulIntegerToFloat DynamicQuantizeMatMul"""
 )
 CONVOLUTIONS = _kinds("Conv ConvInteger QLinearConv ConvTranspose FusedConv DeformConv")
-ATTENTIONS = _kinds("Attention MultiHeadAttention GroupQueryAttention")
+ATTENTIONS = _kinds("Attention MultiHeadAttention GroupQueryAttention QAttention")
 RECURRENCES = _kinds("LSTM GRU RNN")
 MATMUL_KINDS = MATRIX_PRODUCTS | CONVOLUTIONS | ATTENTIONS | RECURRENCES
 """Their FLOPs make up the report's `matmul_flops`."""
@@ -49,6 +49,9 @@ ELEMENTWISE = _kinds(
 COPIES = _kinds(
     """Transpose Concat Split Slice Pad Expand Tile DepthToSpace SpaceToDepth ConstantOfShape Range OneHot Splat
     ScatterND ScatterElements Trilu ConcatFromSequence SplitToSequence SequenceAt SequenceConstruct SequenceEmpty
-    SequenceInsert"""
+    SequenceInsert SequenceErase SequenceLength"""
 )
 """These move data and compute nothing."""
+
+RANDOM = _kinds("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial Dropout")
+"""These may give another result on every run."""

@@ -1,0 +1,33 @@
+"""ONNX models. The `onnx` library is slow to import, so it is loaded by the first call that needs it."""
+
+from collections.abc import Mapping
+
+from studio.formats.files import InputFile
+from studio.formats.onnx import wire
+from studio.model.graph import Graph
+from studio.model.source import Source
+
+
+def sniff(file: InputFile) -> bool:
+    return wire.looks_like_model(file.data)
+
+
+def read_source(file: InputFile, notes: list[str]) -> Source:
+    """The model without its weights, with its functions inlined and a name on every node and input dimension."""
+    from studio.formats.onnx import source
+
+    return source.read_source(file, notes)
+
+
+def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Graph:
+    """Op names, their order and their `constant` flags are the same for any `dims`."""
+    from studio.formats.onnx import convert
+
+    return convert.build_graph(source, dims, notes)
+
+
+def op_names(source: Source) -> list[str]:
+    """The graph's name for each node of the model in `source.content`, in that model's order."""
+    from studio.formats.onnx import names, protos
+
+    return names.unique_node_names(protos.parse_model(source.content).graph.node)

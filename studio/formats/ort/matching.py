@@ -1,0 +1,181 @@
+"""Finds the op of a graph that each node of a run stands for: by name, then by order, then by neighbourhood."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from studio.formats.ort import fusions
+from studio.formats.ort.events import Kernel, Shape
+from studio.model import kinds
+from studio.model.arrays import NONE, Ints, ints
+from studio.model.graph import Graph
+
+_FUSION_DEPTH = 4
+"""How many ops may lie between a pattern's main op and the one that a fused node is named after."""
+_CHANNEL_BLOCK = 16
+
+
+class Matching:
+    """`ops` has an op, or `NONE`, for each kernel. Kernels come in the order in which they ran."""
+
+    def __init__(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
+        self._graph = graph
+        self._kernels = kernels
+        self._kinds = graph.kinds.list()
+        self._inputs = graph.inputs.lists()
+        self._outputs = graph.outputs.lists()
+        self._producer: list[int] = graph.producer.tolist()
+        self._taken = np.zeros(len(graph), bool)
+        self._candidates: dict[tuple[frozenset[str], int | None], Ints] = {}
+        self.ops = [NONE] * len(kernels)
+
+        self._match_names()
+        self.recognised = sum(op != NONE for op in self.ops)
+        """How many kernels have the name and the shapes of an op."""
+        unmatched = [at for at, op in enumerate(self.ops) if op == NONE]
+        self.strangers = [kernels[at] for at in unmatched if not fusions.has_made_up_name(kernels[at])]
+        """Those whose names came from a model, yet fit no op of this one."""
+        self._match_order(unmatched)
+        self._charge_glue()
+
+    def _assign(self, at: int, op: int) -> None:
+        self.ops[at] = op
+        self._taken[op] = True
+
+    def _shape(self, tensors: list[int]) -> Shape | None:
+        return self._graph.tensors.shapes[tensors[0]] if tensors else None
+
+    def _match_names(self) -> None:
+        index = self._graph.index
+        for at, kernel in enumerate(self._kernels):
+            op = index.get(kernel.name, NONE)
+            if op != NONE and self._is_kin(kernel, op) and self._fits(kernel, op):
+                self._assign(at, op)
+        for at, kernel in enumerate(self._kernels):
+            if self.ops[at] == NONE and (op := self._renamed(kernel)) != NONE:
+                self._assign(at, op)
+
+    def _renamed(self, kernel: Kernel) -> int:
+        index, tensors = self._graph.index, self._graph.tensors.index
+        namesakes = [self._producer[tensors[name]] for name in fusions.blocked_tensors(kernel.name) if name in tensors]
+        # `Gather_token_7` is a made-up name, even if the model happens to have a node called `Gather`.
+        namesakes += [
+            index[name] for name in fusions.earlier_names(kernel.name) if name in index and name != kernel.kind
+        ]
+        for namesake in namesakes:
+            if namesake != NONE:
+                for op in (self._main_op(kernel, namesake), namesake):
+                    if op != NONE and self._fits(kernel, op):
+                        return op
+        return NONE
+
+    def _main_op(self, kernel: Kernel, namesake: int) -> int:
+        """The op of the kernel's own kind at or shortly before its namesake: the Conv of a Conv with a Relu."""
+        wanted = fusions.origin_kinds(kernel.kind)[0]
+        level = [namesake]
+        for _ in range(_FUSION_DEPTH):
+            if (op := next((op for op in level if self._kinds[op] in wanted), NONE)) != NONE:
+                return op
+            makers = dict.fromkeys(self._producer[tensor] for op in level for tensor in self._inputs[op])
+            level = [op for op in makers if op != NONE and not self._taken[op] and not self._graph.constant[op]]
+        return NONE
+
+    def _is_kin(self, kernel: Kernel, op: int) -> bool:
+        return not kernel.kind or any(self._kinds[op] in family for family in fusions.origin_kinds(kernel.kind))
+
+    def _fits(self, kernel: Kernel, op: int) -> bool:
+        """A product is told by its input as well, since layers of different widths often have outputs alike."""
+        is_blocked = bool(fusions.blocked_tensors(kernel.name))
+        if not _agree(kernel.outputs, self._shape(self._outputs[op]), is_blocked):
+            return False
+        is_product = self._kinds[op] in kinds.MATRIX_PRODUCTS or self._kinds[op] in kinds.CONVOLUTIONS
+        if not is_product or not self._is_kin(kernel, op) or not kernel.inputs:
+            return True
+        operands = (self._shape([tensor]) for tensor in self._inputs[op][:2])
+        return any(_agree(kernel.inputs, operand, is_blocked) for operand in operands)
+
+    def _match_order(self, unmatched: list[int]) -> None:
+        """Give each kernel a free op of a fitting kind and size whose inputs were ready, and result not yet used."""
+        if not unmatched:
+            return
+        ready_at, used_at = self._windows()
+        for at in unmatched:
+            kernel = self._kernels[at]
+            for family in fusions.origin_kinds(kernel.kind):
+                ops = self._of_kind_and_size(family, kernel)
+                ops = ops[~self._taken[ops] & (ready_at[ops] < at) & (at < used_at[ops])]
+                latest_ready_first = ops[np.argsort(-ready_at[ops], kind="stable")].tolist()
+                op = next((op for op in latest_ready_first if self._fits(kernel, op)), NONE)
+                if op != NONE:
+                    self._assign(at, op)
+                    break
+
+    def _windows(self) -> tuple[Ints, Ints]:
+        """For each op, when its last matched ancestor ran and its first matched descendant."""
+        ran_at = {op: at for at, op in enumerate(self.ops) if op != NONE}
+        # The runtime folds and merges constant ops, so paths through them say nothing about order.
+        is_live = (~self._graph.constant).tolist()
+        makers = ((self._producer[tensor], op) for op, tensors in enumerate(self._inputs) for tensor in tensors)
+        edges = [(maker, op) for maker, op in makers if maker != NONE and is_live[maker] and is_live[op]]
+        ready_at, used_at = [NONE] * len(is_live), [len(self.ops)] * len(is_live)
+        for maker, op in edges:
+            ready_at[op] = max(ready_at[op], ran_at.get(maker, ready_at[maker]))
+        for maker, op in reversed(edges):
+            used_at[maker] = min(used_at[maker], ran_at.get(op, used_at[op]))
+        return ints(ready_at), ints(used_at)
+
+    def _of_kind_and_size(self, family: frozenset[str], kernel: Kernel) -> Ints:
+        size = prod(kernel.outputs[0]) if kernel.outputs else None
+        if (family, size) not in self._candidates:
+            ops = np.flatnonzero(self._graph.kinds.among(family) & ~self._graph.constant).tolist()
+            if family & fusions.ATTENTIONS:
+                ops += self._weighted_sums()
+            self._candidates[family, size] = ints(
+                op for op in ops if _agree(kernel.outputs, self._shape(self._outputs[op]), is_blocked=False)
+            )
+        return self._candidates[family, size]
+
+    def _weighted_sums(self) -> list[int]:
+        """The product after each Softmax: the op that an unfused attention has exactly one of."""
+        products = []
+        for op in np.flatnonzero(self._graph.kinds.among(kinds.SOFTMAXES)).tolist():
+            level = [op]
+            for _ in range(_FUSION_DEPTH):
+                level = sorted(
+                    {int(r) for op in level for tensor in self._outputs[op] for r in self._graph.readers[tensor]}
+                )
+                if found := [op for op in level if self._kinds[op] in kinds.MATRIX_PRODUCTS]:
+                    products.append(found[0])
+                    break
+        return products
+
+    def _charge_glue(self) -> None:
+        """A node that the runtime added goes with the one that fed it, or else with the next."""
+        is_host = [op != NONE and not self._graph.constant[op] for op in self.ops]
+        hosts = np.flatnonzero(is_host).tolist()
+        for at, kernel in enumerate(self._kernels):
+            if hosts and self.ops[at] == NONE and kernel.kind in fusions.GLUE and _was_added(kernel):
+                following = bisect_left(hosts, at)
+                before, after = hosts[max(following - 1, 0)], hosts[min(following, len(hosts) - 1)]
+                is_fed = kernel.inputs[:1] == self._kernels[before].outputs[:1]
+                prepares = kernel.kind in fusions.PREPARATIONS or "input" in kernel.name
+                self.ops[at] = self.ops[before if is_fed and not prepares else after]
+
+
+def _was_added(kernel: Kernel) -> bool:
+    return fusions.has_made_up_name(kernel) or kernel.kind in fusions.PREPARATIONS
+
+
+def _agree(seen: Sequence[Shape], expected: Shape | None, is_blocked: bool) -> bool:
+    """Compares element counts, because the runtime reshapes and transposes freely; and it pads blocked channels."""
+    if not seen or expected is None or prod(seen[0]) == prod(expected):
+        return True
+    shape = seen[0]
+    return (
+        is_blocked
+        and len(shape) == len(expected) > 2
+        and (shape[0], *shape[2:]) == (expected[0], *expected[2:])
+        and 0 < shape[1] - expected[1] < _CHANNEL_BLOCK
+    )

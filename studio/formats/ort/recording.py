@@ -1,0 +1,100 @@
+"""A profile as read from its file, before it meets a graph."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.formats.ort.events import Kernel
+from studio.formats.ort.fusions import ATTENTIONS
+from studio.formats.ort.matching import Matching
+from studio.formats.ort.runs import Run
+from studio.model import kinds
+from studio.model.arrays import NONE, Floats
+from studio.model.errors import InputError, listing
+from studio.model.graph import Graph
+from studio.model.profile import Profile, typical_time
+from studio.model.source import Source
+
+GOOD_COVERAGE = 0.95
+LEAST_COVERAGE = 0.5
+"""Below this, a profile is taken to be of another model."""
+MOST_UNMEASURED_FLOPS = 0.05
+
+_Slot = tuple[str, str, int]
+"""A node's name and kind, and how many like it ran before it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    name: str
+    runs: list[Run]
+
+    def measured_dims(self, source: Source) -> dict[str, int]:
+        """The symbolic dimensions of `source` that the recorded shapes reveal."""
+        if source.format != "onnx" or not source.dims:
+            return {}
+        from studio.formats.onnx.boundary import dims_seen
+
+        return dims_seen(source, {step.kernel.name: step.kernel.inputs for step in self.runs[-1]})
+
+    def place(self, graph: Graph, notes: list[str]) -> Profile:
+        """`graph` has the dimensions that were measured."""
+        kernels, durations = self._table()
+        matching = Matching(graph, kernels)
+        samples: dict[int, Floats] = {}
+        for op, row in zip(matching.ops, durations, strict=True):
+            samples[op] = samples[op] + row if op in samples else row
+        times = {op: typical_time(row.tolist()) for op, row in samples.items()}
+        total = sum(times.values())
+        coverage = 1 - times.pop(NONE, 0.0) / total if total else 1.0
+
+        if coverage < LEAST_COVERAGE or len(matching.strangers) > matching.recognised:
+            raise _mismatch(graph, matching, kernels)
+        if coverage < GOOD_COVERAGE:
+            longest_first = np.argsort(-durations.sum(axis=1), kind="stable").tolist()
+            left = _quoted(kernels[at] for at in longest_first if matching.ops[at] == NONE)
+            notes.append(f"only {coverage:.0%} of the profile's time was placed on the graph; no op fits {left}.")
+        if not any(kernel.kind in ATTENTIONS for kernel in kernels):  # One of those stands for several products.
+            _note_unmeasured(graph, list(times), notes)
+        time_us = np.zeros(len(graph))
+        time_us[list(times)] = list(times.values())
+        return Profile(self.name, graph, time_us, coverage)
+
+    def _table(self) -> tuple[list[Kernel], Floats]:
+        """The kernels in the order of the last run, and their durations by kernel and run."""
+        kernels: dict[_Slot, Kernel] = {}
+        durations: dict[_Slot, list[float]] = {}
+        for number, run in reversed(list(enumerate(self.runs))):
+            repeats: dict[tuple[str, str], int] = {}
+            for kernel, duration_us in run:
+                repeats[kernel.name, kernel.kind] = repeats.get((kernel.name, kernel.kind), -1) + 1
+                slot = (kernel.name, kernel.kind, repeats[kernel.name, kernel.kind])
+                if slot not in kernels:
+                    kernels[slot], durations[slot] = kernel, [0.0] * len(self.runs)
+                durations[slot][number] = duration_us
+        return list(kernels.values()), np.array(list(durations.values()))
+
+
+def _quoted(kernels: Iterable[Kernel]) -> str:
+    return listing((f"'{kernel.name}'" for kernel in kernels), most=3)
+
+
+def _mismatch(graph: Graph, matching: Matching, kernels: list[Kernel]) -> InputError:
+    misfits = matching.strangers or [kernel for kernel, op in zip(kernels, matching.ops, strict=True) if op == NONE]
+    return InputError(
+        f"the profile does not match the graph '{graph.name}': no op has the name, kind and shape of "
+        f"{_quoted(misfits)}. Choose a profile of this very model, measured at the same input sizes."
+    )
+
+
+def _note_unmeasured(graph: Graph, measured: list[int], notes: list[str]) -> None:
+    """Fusion never makes a matrix product vanish, so missing ones point to a smaller model of the same family."""
+    flops = np.where(graph.kinds.among(kinds.MATMUL_KINDS) & ~graph.constant, np.nan_to_num(graph.flops), 0.0)
+    total = flops.sum()
+    flops[measured] = 0.0
+    if flops.sum() > MOST_UNMEASURED_FLOPS * total:
+        notes.append(
+            f"the profile has no time for {flops.sum() / total:.0%} of the graph's matrix arithmetic, such as "
+            f"'{graph.names[int(flops.argmax())]}', which therefore costs nothing. It may be of a smaller model."
+        )
