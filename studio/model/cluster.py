@@ -93,6 +93,11 @@ class Cluster:
         return replace(self, devices=tuple(changed if old.id == changed.id else old for old in self.devices))
 
 
+def numbered(name: str, number: int) -> str:
+    """`gpu0`, but `a100-0`."""
+    return f"{name}{'-' if any(map(str.isdigit, name)) else ''}{number}"
+
+
 def unused_name(wanted: str, taken: Iterable[str]) -> str:
     """`wanted` if it is free, else the first free one of `wanted.2`, `wanted.3` and so on."""
     taken = set(taken)

@@ -1,0 +1,31 @@
+"""The command line: the window by default, and `run` with no display."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from studio.cli.arguments import parse, to_request
+from studio.model.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    command, arguments = parse(list(sys.argv[1:] if words is None else words))
+    try:
+        if command == "run":
+            from studio.cli.run import run
+
+            return run(to_request(arguments), arguments.export, arguments.json)
+        from studio.ui.app import show_window
+
+        return show_window(to_request(arguments))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,1 @@
+"""Pure functions and numba kernels over the model. `evaluate.evaluate` is the way in."""

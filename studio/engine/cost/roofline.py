@@ -1,0 +1,98 @@
+"""Estimated op times: the slowest of arithmetic, DRAM traffic and SRAM traffic, plus the launch."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from studio.engine.memo import per_graph
+from studio.model import kinds
+from studio.model.arrays import Flags, Floats, Ints
+from studio.model.cluster import Speed
+from studio.model.dtypes import FLOAT_BITS
+from studio.model.graph import UNSIZED, Graph
+
+
+@dataclass(frozen=True, eq=False)
+class _Traffic:
+    """One row for each input and output of each op."""
+
+    op: Ints
+    bytes: Floats
+    from_table: Flags
+
+
+@per_graph
+def roofline_us(graph: Graph, speed: Speed) -> Floats:
+    """Views are charged for their bytes here too, as a runtime that took time for one did copy them."""
+    traffic = _traffic(graph)
+    in_dram = traffic.from_table | (traffic.bytes > speed.sram) | (not speed.sram_bandwidth)
+    peaks = np.array([speed.peak(dtype) for dtype in graph.tensors.dtypes.names] + [speed.peak("float32")])
+    seconds = np.maximum(
+        np.nan_to_num(graph.flops) / peaks[_working_dtypes(graph)],
+        np.bincount(traffic.op, traffic.bytes * in_dram, len(graph)) / speed.dram_bandwidth,
+    )
+    if speed.sram_bandwidth:
+        seconds = np.maximum(
+            seconds, np.bincount(traffic.op, traffic.bytes * ~in_dram, len(graph)) / speed.sram_bandwidth
+        )
+    times: Floats = speed.launch_overhead + seconds * 1e6 / speed.efficiency
+    return times
+
+
+@per_graph
+def is_free(graph: Graph) -> Flags:
+    return graph.constant | graph.kinds.among(kinds.VIEWS)
+
+
+@per_graph
+def is_unknown(graph: Graph) -> Flags:
+    """Ops whose estimate is a mere lower bound: a tensor is unsized, or there is nothing to go by."""
+    unknown = np.zeros(len(graph), bool)
+    for side in (graph.inputs, graph.outputs):
+        unknown[side.rows[graph.tensors.sizes[side.items] == UNSIZED]] = True
+    traffic = _traffic(graph)
+    blank = (np.bincount(traffic.op, traffic.bytes, len(graph)) == 0) & ~(graph.flops > 0)
+    uncounted = np.isnan(graph.flops) & graph.kinds.among(kinds.MATMUL_KINDS)
+    return (unknown | blank | uncounted) & ~is_free(graph)
+
+
+@per_graph
+def _traffic(graph: Graph) -> _Traffic:
+    inputs, outputs = graph.inputs, graph.outputs
+    moved = graph.tensors.bytes[np.concatenate((inputs.items, outputs.items))].astype(float)
+    from_table = np.zeros(len(moved), bool)
+    for op in np.flatnonzero(graph.kinds.among(kinds.LOOKUPS) & (np.diff(inputs.starts) > 0)).tolist():
+        for position, looked_up in _rows_read(graph, op).items():
+            moved[inputs.starts[op] + position] = looked_up
+            from_table[inputs.starts[op] + position] = True
+    return _Traffic(np.concatenate((inputs.rows, outputs.rows)), moved, from_table)
+
+
+def _rows_read(graph: Graph, op: int) -> dict[int, float]:
+    """Bytes that a lookup reads, by the position of each table among its inputs."""
+    tensors, reads = graph.tensors, graph.inputs[op].tolist()
+    table = tensors.shapes[reads[0]]
+    index_shapes = [tensors.shapes[read] for read in reads[1:] if tensors.dtypes[read] not in FLOAT_BITS]
+    index_shapes = [shape for shape in index_shapes or [tensors.shapes[read] for read in reads[1:2]] if shape]
+    if graph.kinds[op] in kinds.GATHERS or not table or not table[0] or not index_shapes:
+        return {0: float(tensors.bytes[graph.outputs[op]].sum())}
+    share = max(map(prod, index_shapes)) / table[0]
+    # Row-wise quantised tables keep a scale and an offset for each row in tensors of their own.
+    per_row = [tensors.is_weight[read] and (tensors.shapes[read] or ())[:1] == table[:1] for read in reads]
+    return {
+        position: share * tensors.bytes[read]
+        for position, read in enumerate(reads)
+        if per_row[position] or not position
+    }
+
+
+@per_graph
+def _working_dtypes(graph: Graph) -> Ints:
+    """The type each op computes in: its first input's for a matrix product, else its first output's; -1 for none."""
+    codes = np.full(len(graph), -1)
+    products = graph.kinds.among(kinds.MATMUL_KINDS)
+    for side, applies in ((graph.outputs, np.ones(len(graph), bool)), (graph.inputs, products)):
+        ops = np.flatnonzero(applies & (np.diff(side.starts) > 0))
+        codes[ops] = graph.tensors.dtypes.codes[side.items[side.starts[ops]]]
+    return codes

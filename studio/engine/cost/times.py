@@ -1,0 +1,83 @@
+"""An op's time on a device: measured if it can be, else stated, else estimated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.engine.cost.collectives import group_size, message_bytes, ring_link, ring_us
+from studio.engine.cost.roofline import is_free, is_unknown, roofline_us
+from studio.engine.memo import per_graph
+from studio.model.arrays import Floats, Ints
+from studio.model.cluster import Cluster, Speed
+from studio.model.graph import Graph
+from studio.model.profile import Profile
+from studio.model.project import Project, Times
+from studio.model.timeline import TimeSource
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Rows are device types and columns are ops."""
+
+    time_us: Floats
+    source: Ints
+    type_of: Ints
+    """The row of each device."""
+
+    def on(self, device: int) -> Floats:
+        times: Floats = self.time_us[self.type_of[device]]
+        return times
+
+
+def costs(graph: Graph, project: Project) -> Costs:
+    return _costs(graph, project.cluster, project.profile, project.settings.times)
+
+
+@per_graph
+def _costs(graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times) -> Costs:
+    types = {(device.speed, device.backend): None for device in cluster.devices}
+    rows = [_on_device_type(graph, speed, backend, profile, mode) for speed, backend in types]
+    time_us, source = (np.stack(column) for column in zip(*rows, strict=True))
+    for op in np.flatnonzero(graph.is_collective).tolist():
+        estimated = source[:, op] >= TimeSource.ESTIMATED
+        if estimated.any():
+            time_us[estimated, op], source[estimated, op] = _collective(graph, op, cluster)
+    type_of = np.array([list(types).index((device.speed, device.backend)) for device in cluster.devices])
+    return Costs(time_us, source, type_of)
+
+
+def _collective(graph: Graph, op: int, cluster: Cluster) -> tuple[float, TimeSource]:
+    ranks, size = group_size(graph, op, cluster), float(message_bytes(graph)[op])
+    known = size > 0 and (ranks > 1 or "group_size" in graph.attributes.get(op, {}))
+    ranks = ranks if known else max(ranks, 2)
+    time_us = ring_us(graph.kinds[op], size, ranks, ring_link(cluster, ranks))
+    return time_us, TimeSource.ESTIMATED if known else TimeSource.UNKNOWN
+
+
+@per_graph
+def _on_device_type(
+    graph: Graph, speed: Speed, backend: str, profile: Profile | None, mode: Times
+) -> tuple[Floats, Ints]:
+    time_us = np.where(is_free(graph), 0.0, roofline_us(graph, speed))
+    source = np.where(is_unknown(graph), TimeSource.UNKNOWN, TimeSource.ESTIMATED)
+
+    def prefer(better: Floats, its_source: TimeSource | Ints) -> None:
+        present = ~np.isnan(better)
+        np.copyto(time_us, better, where=present)
+        np.copyto(source, its_source, where=present)
+
+    prefer(graph.time_us, TimeSource.STATED)
+    if backend in graph.backend_time_us:
+        prefer(graph.backend_time_us[backend], TimeSource.STATED)
+    if profile and mode != "estimated":
+        factor = _scale(graph, speed, profile) if mode == "scaled" else np.ones(len(graph))
+        as_measured = (factor == 1) | (profile.time_us == 0)
+        prefer(profile.time_us * factor, np.where(as_measured, TimeSource.MEASURED, TimeSource.SCALED))
+    return time_us, source
+
+
+def _scale(graph: Graph, speed: Speed, profile: Profile) -> Floats:
+    """The ratio of the two rooflines, which covers another device, other dimensions and another precision alike."""
+    then = roofline_us(profile.graph, profile.device.speed if profile.device else speed)
+    scalable = (then > 0) & ~graph.is_collective
+    return np.divide(roofline_us(graph, speed), then, out=np.ones(len(graph)), where=scalable)

@@ -1,0 +1,1 @@
+"""Edits by hand: each takes a project and returns a new one."""

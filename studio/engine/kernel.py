@@ -1,0 +1,69 @@
+"""Numba kernels that cost nothing until they are called, so that the window is up before numba is."""
+
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_compiling = threading.RLock()
+
+
+class _Kernel:
+    def __init__(self, function: FunctionType, writes_arguments: bool) -> None:
+        self._function = function
+        self._writes_arguments = writes_arguments
+        self._compiled: Callable[..., Any] | None = None
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *arguments: Any) -> Any:
+        compiled = self._compiled or self.compile()
+        return compiled(*(arguments if self._writes_arguments else map(_read_only, arguments)))
+
+    def compile(self) -> Callable[..., Any]:
+        with _compiling:
+            if self._compiled is None:
+                self._compiled = _jit(self._with_compiled_callees())
+            return self._compiled
+
+    def _with_compiled_callees(self) -> FunctionType:
+        function = self._function
+        scope = dict(function.__globals__)
+        for name in function.__code__.co_names:
+            if isinstance(callee := scope.get(name), _Kernel):
+                scope[name] = callee.compile()
+        return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+
+
+def _jit(function: FunctionType) -> Any:
+    import numba
+
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # No folder can hold the cache.
+        return numba.njit(function, nogil=True)
+
+
+def _read_only(argument: Any) -> Any:
+    """Numba compiles anew for each mix of writable, read-only and strided arrays; this leaves one."""
+    if not isinstance(argument, np.ndarray):
+        return argument
+    view = np.ascontiguousarray(argument).view()
+    view.flags.writeable = False
+    return view
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use: cached, free of the GIL, with read-only arguments.
+
+    Numba's cache misses a change in another file, so kernels that call each other share a module.
+    """
+    return cast(Function, _Kernel(cast(FunctionType, function), writes_arguments=False))
+
+
+def mutating_kernel(function: Function) -> Function:
+    """A `kernel` that writes into the arrays it is given."""
+    return cast(Function, _Kernel(cast(FunctionType, function), writes_arguments=True))

@@ -1,0 +1,1 @@
+"""Strategies that decide where ops run. `strategies` has the table."""

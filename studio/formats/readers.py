@@ -1,0 +1,101 @@
+"""The table of formats that we read. Formats are told by content, never by suffix."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from studio.formats import devices, graph_json, onnx, op_times, ort, plan_json, project_file
+from studio.formats.documents import parse_json
+from studio.formats.files import InputFile, read_file
+from studio.model.cluster import Cluster
+from studio.model.errors import InputError, at
+from studio.model.graph import Graph
+from studio.model.profile import Profile
+from studio.model.project import Project
+from studio.model.source import Source
+
+Purpose = Literal["model", "profile", "devices", "plan"]
+
+
+class Measurements(Protocol):
+    """A profile that has been read, but not yet matched with a graph."""
+
+    def measured_dims(self, source: Source) -> dict[str, int]: ...
+
+    def place(self, graph: Graph, notes: list[str]) -> Profile: ...
+
+
+Content = Source | Project | Measurements | Cluster | plan_json.PlanRecord
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str
+    purpose: Purpose
+    sniff: Callable[[InputFile], bool]
+    read: Callable[[InputFile, list[str]], Content]
+    """Its second argument collects warnings."""
+
+
+READERS = (
+    Reader("a project", "model", project_file.sniff, project_file.read),
+    Reader("a graph", "model", graph_json.sniff, graph_json.read_source),
+    Reader("a plan", "plan", plan_json.sniff, plan_json.read),
+    Reader("an ONNX model", "model", onnx.sniff, onnx.read_source),
+    Reader("an ONNX Runtime profile", "profile", ort.sniff, ort.read),
+    Reader("a device file", "devices", devices.sniff, devices.read),
+    Reader("a table of op times", "profile", op_times.sniff, op_times.read),
+)
+
+BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {
+    "onnx": onnx.build_graph,
+    graph_json.FORMAT: graph_json.build_graph,
+}
+"""By `Source.format`: the function that sizes it."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    path: Path
+    purpose: Purpose
+    content: Content
+
+
+def load(path: Path, notes: list[str], purpose: Purpose | None = None) -> Loaded:
+    """Read any file that we know, or one for the given purpose. Errors and notes name the file."""
+    own_notes: list[str] = []
+    with at(path):
+        file = read_file(path)
+        reader = _reader_for(file, purpose)
+        content = reader.read(file, own_notes)
+    notes += (f"{path.name}: {note}" for note in own_notes)
+    return Loaded(path, reader.purpose, content)
+
+
+def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:
+    fitting = [reader for reader in READERS if purpose in (None, reader.purpose)]
+    found = next((reader for reader in READERS if reader.sniff(file)), None)
+    if found in fitting:
+        return found
+    if found:
+        raise InputError(f"this is {found.name}, where {' or '.join(reader.name for reader in fitting)} is needed.")
+    if len(fitting) == 1:
+        return fitting[0]  # Its own complaint is the more precise.
+    raise InputError(
+        f"{_what_it_is(file)}. It should be {', '.join(r.name for r in fitting[:-1])} or {fitting[-1].name}."
+    )
+
+
+def _what_it_is(file: InputFile) -> str:
+    start = file.head.lstrip()
+    if start.startswith("version https://git-lfs"):
+        return "this is a Git LFS pointer; fetch the real file with 'git lfs pull'"
+    if start.startswith("<"):
+        return "this is HTML or XML, perhaps from a failed download"
+    if start.startswith("PK"):
+        return "this is a zip archive, such as a PyTorch checkpoint or a workbook; export it to ONNX or CSV first"
+    if start.startswith(("{", "[")):
+        parse_json(file.text)
+        return 'this is JSON of no known kind; a graph has "format": "studio-graph"'
+    return "the format is not known"

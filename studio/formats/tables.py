@@ -1,0 +1,92 @@
+"""CSV as people save it: any delimiter, title rows, blank rows, decimal commas, and columns in any order."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from studio.model.errors import InputError
+from studio.model.units import TIME, Measure
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 50
+
+TIME_HEADING = r"(?:time|duration|dur|latency)(?:_?(?P<unit>ns|us|µs|μs|ms|s|(?:nano|micro|milli|)seconds))?"
+_SPELLED_UNITS = {"nanoseconds": "ns", "microseconds": "us", "milliseconds": "ms", "seconds": "s"}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Table:
+    text: str
+    delimiter: str
+    header_line: int
+    width: int
+    columns: Mapping[str, int]
+    units: Mapping[str, str]
+
+    def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """Line numbers and cells. Blank rows, comments and repeats of the header are passed over."""
+        header: list[str] = []
+        for line, cells in _rows(self.text, self.delimiter):
+            if line == self.header_line:
+                header = cells
+            elif header and any(cells) and cells != header and not (cells[0].startswith("#") and not any(cells[1:])):
+                if len(cells) <= max(self.columns.values()) or any(cells[self.width :]):
+                    raise InputError(
+                        f"line {line}: {len(cells)} cells, where the header has {self.width}. "
+                        f"Put a cell that holds '{self.delimiter}' in quotes."
+                    )
+                yield line, {name: cells[position] for name, position in self.columns.items()}
+
+    def quantity(self, cells: Mapping[str, str], column: str, measure: Measure = TIME) -> float:
+        """In the heading's unit, unless the cell has its own."""
+        cell = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3})", "", cells[column])
+        if self.delimiter == ";" and "," in cell and cell.rfind(",") > cell.rfind("."):
+            cell = cell.replace(".", "").replace(",", ".")  # Semicolons come from places that write decimal commas.
+        elif self.delimiter == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+            cell = cell.replace(",", "")
+        return measure.parse(f"{cell} {self.units.get(column, '')}" if cell[-1:].isdigit() else cell)
+
+
+def find_table(text: str, headings: Mapping[str, str]) -> Table | None:
+    """Find the row that has a cell matching each of the `headings` patterns; a group `unit` names a column's unit."""
+    for delimiter in DELIMITERS:
+        try:
+            top = list(islice(_rows(text, delimiter), MAX_TITLE_ROWS))
+        except InputError:
+            continue
+        for line, cells in top:
+            plain = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells]
+            found = {
+                name: next(
+                    ((at, match) for at, cell in enumerate(plain) if (match := re.fullmatch(pattern, cell))), None
+                )
+                for name, pattern in headings.items()
+            }
+            if all(found.values()):
+                columns = {name: hit[0] for name, hit in found.items() if hit}
+                units = {name: hit[1].groupdict().get("unit") or "" for name, hit in found.items() if hit}
+                units = {name: _SPELLED_UNITS.get(unit, unit) for name, unit in units.items()}
+                return Table(text, delimiter, line, len(cells), columns, units)
+    return None
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: not valid CSV: {error}.") from error
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell

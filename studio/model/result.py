@@ -1,0 +1,137 @@
+"""What `evaluate` finds out about a project. The window, the report and the exports all read this."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from studio.model.arrays import Floats, Ints, Ragged, ints
+from studio.model.graph import Graph
+from studio.model.project import Project
+from studio.model.timeline import Buffers, Timeline
+
+ProblemCode = Literal["memory", "cycle", "unsupported", "devices", "colocation"]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A reason why the plan is invalid."""
+
+    code: ProblemCode
+    message: str
+    ops: Ints = field(default_factory=ints)
+    edges: tuple[tuple[int, int], ...] = ()
+    """Pairs of partitions."""
+
+
+@dataclass(frozen=True)
+class PartitionFigures:
+    backend: str
+    devices: tuple[int, ...]
+    """Positions in the cluster."""
+    input_bytes: int
+    output_bytes: int
+    weight_bytes: int
+    memory_bytes: int
+    """What it takes of each of its devices, with its contexts and replication."""
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """An edge of the partition graph."""
+
+    source: int
+    target: int
+    bytes: int
+    tensors: int
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    partition_of: Ints
+    """By op; a constant op is listed with its first reader."""
+    partitions: tuple[PartitionFigures, ...]
+    crossings: tuple[Crossing, ...]
+    memory_bytes: tuple[int, ...]
+    """Partition memory by device."""
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class DeviceFigures:
+    compute_us: float
+    comm_us: float
+    exposed_comm_us: float
+    load_us: float
+    memory_bytes: int
+    peak_bytes: int
+    peak_at_us: float
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    project: Project
+    graph: Graph
+    """The graph that was simulated: the project's, with the settings applied."""
+    origin: Ints
+    """For each of its ops, the source op that it stands for. Plans and selections name those."""
+    placement: Placement
+    op_time_us: Floats
+    """Each op's time on its partition's first device."""
+    op_time_source: Ints
+    timeline: Timeline
+    buffers: Buffers
+    devices: tuple[DeviceFigures, ...]
+    latency_us: float
+    """When the first microbatch is done."""
+    warnings: tuple[str, ...]
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.placement.problems
+
+    @cached_property
+    def source_partition(self) -> Ints:
+        partitions = np.zeros(len(self.project.graph), np.int64)
+        partitions[self.origin[::-1]] = self.placement.partition_of[::-1]
+        return partitions
+
+    @cached_property
+    def source_time_us(self) -> Floats:
+        """By source op, the time of all that stands for it in one microbatch."""
+        return np.bincount(self.origin, self.op_time_us, len(self.project.graph)).astype(float)
+
+    @cached_property
+    def members(self) -> Ragged:
+        """The source ops of each partition."""
+        return Ragged.from_pairs(
+            self.source_partition, np.arange(len(self.project.graph)), len(self.placement.partitions)
+        )
+
+    @property
+    def bottleneck_us(self) -> float:
+        return max(device.load_us for device in self.devices)
+
+    @property
+    def throughput(self) -> float:
+        """Microbatches per second through a full pipeline."""
+        return 1e6 / self.bottleneck_us if self.bottleneck_us else 0.0
+
+    @property
+    def exposed_comm_us(self) -> float:
+        """On the device where there is most."""
+        return max(device.exposed_comm_us for device in self.devices)
+
+    def task_name(self, task: int) -> str:
+        tasks = self.timeline.tasks
+        tensor = tasks.tensor[task]
+        return self.graph.tensors.names[tensor] if tensor >= 0 else self.graph.names[tasks.op[task]]
+
+    def task_kind(self, task: int) -> str:
+        tasks = self.timeline.tasks
+        return "Transfer" if tasks.tensor[task] >= 0 else self.graph.kinds[tasks.op[task]]
+
+    def device_names(self, partition: int) -> str:
+        devices = self.project.cluster.devices
+        return ", ".join(devices[device].name for device in self.placement.partitions[partition].devices)

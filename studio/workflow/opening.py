@@ -1,0 +1,173 @@
+"""From files and options to a project: `gather` reads them, and `assemble` puts them together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from studio.engine.partition.job import PartitionOptions
+from studio.engine.partition.strategies import partition
+from studio.formats import plan_json
+from studio.formats.presets import DEFAULT_CLUSTER, preset_cluster, preset_device
+from studio.formats.readers import Loaded, Measurements, Purpose, load
+from studio.model.cluster import Cluster
+from studio.model.errors import InputError, at, listing
+from studio.model.plan import Plan
+from studio.model.project import Project
+from studio.model.result import Problem
+from studio.model.source import Source
+from studio.workflow.profiling import attach_profiles
+from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
+
+
+@dataclass(frozen=True)
+class Request:
+    files: Sequence[str] = ()
+    """Any mix of one model or project, profiles, a device file and a plan."""
+    devices: str | None = None
+    profiles: Sequence[str] = ()
+    profile_device: str | None = None
+    plan: str | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    strategy: str | None = None
+    options: PartitionOptions = field(default_factory=PartitionOptions)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `Settings` to change."""
+
+
+@dataclass(frozen=True)
+class Gathered:
+    request: Request
+    model: Loaded | None
+    cluster: Cluster | None
+    profiles: Sequence[Loaded]
+    plan: Loaded | None
+    notes: Sequence[str]
+
+    @property
+    def source(self) -> Source | None:
+        return self.model.content if self.model and isinstance(self.model.content, Source) else None
+
+    def measured_dims(self) -> dict[str, int]:
+        source = self.source
+        found = (cast(Measurements, file.content).measured_dims(source) for file in self.profiles) if source else ()
+        return {name: value for dims in found for name, value in dims.items()}
+
+    def open_dims(self) -> list[str]:
+        """Symbolic dimensions that neither the request nor a profile gives a value."""
+        known = self.measured_dims() | dict(self.request.dims)
+        return [name for name in self.source.dims if name not in known] if self.source else []
+
+
+@dataclass(frozen=True)
+class Opened:
+    project: Project
+    notes: Sequence[str] = ()
+    failure: Problem | None = None
+    """Why the strategy found no valid plan."""
+
+
+def gather(request: Request) -> Gathered:
+    notes: list[str] = []
+    wanted: list[tuple[str, Purpose | None]] = [(name, None) for name in request.files]
+    wanted += [(name, "profile") for name in request.profiles]
+    wanted += [(request.plan, "plan")] if request.plan else []
+    cluster = None
+    if request.devices and Path(request.devices).exists():
+        wanted.append((request.devices, "devices"))
+    elif request.devices:
+        with at(request.devices):
+            cluster = preset_cluster(request.devices)
+    files = [load(Path(name), notes, purpose) for name, purpose in wanted]
+
+    def only(purpose: Purpose) -> Loaded | None:
+        found = [file for file in files if file.purpose == purpose]
+        if len(found) > 1:
+            raise InputError(f"{listing(str(file.path) for file in found)}: give one {purpose} file at a time.")
+        return found[0] if found else None
+
+    if cluster is None and (device_file := only("devices")):
+        cluster = cast(Cluster, device_file.content)
+    profiles = [file for file in files if file.purpose == "profile"]
+    return Gathered(request, only("model"), cluster, profiles, only("plan"), notes)
+
+
+def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
+    """Without a model among the files, they are applied to `current`. A new model takes over its devices."""
+    request, notes = gathered.request, list(gathered.notes)
+    strategy = request.strategy
+    if gathered.source:
+        project = _new_project(gathered, gathered.source, current, notes)
+        strategy = strategy or (None if gathered.plan or project.graph.is_collective.any() else "balanced")
+    else:
+        stored = cast(Project, gathered.model.content) if gathered.model else current
+        if stored is None:
+            raise InputError(
+                f"{listing(request.files)}: no model among the files; give an ONNX file, a graph or a project."
+            )
+        project = with_dims(stored, request.dims, notes)
+        if gathered.cluster:
+            project = _on_cluster(project, gathered.cluster)
+            if project.plan is not stored.plan and not (strategy or gathered.plan):
+                notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
+    project = replace(project, settings=replace(project.settings, **request.settings))
+    if gathered.profiles:
+        project = attach_profiles(project, gathered.profiles, notes)
+    if request.profile_device:
+        project = _tie_profile(project, request.profile_device)
+    if gathered.plan:
+        with at(gathered.plan.path):
+            record = cast(plan_json.PlanRecord, gathered.plan.content)
+            project = replace(project, plan=plan_json.from_record(record, project.graph, project.cluster))
+    if strategy is None and request.options != PartitionOptions() and not gathered.plan:
+        strategy = "balanced"
+    if strategy is None:
+        return Opened(project, notes)
+    outcome = partition(project, strategy, request.options)
+    return Opened(outcome.project, notes, outcome.failure)
+
+
+def _new_project(gathered: Gathered, source: Source, current: Project | None, notes: list[str]) -> Project:
+    given = gathered.request.dims
+    check_dims(source, given)
+    measured = {name: value for name, value in gathered.measured_dims().items() if name not in given}
+    assumed = dict.fromkeys(gathered.open_dims(), 1)
+    if measured:
+        notes.append(f"took {spell_dims(measured)} from the profile.")
+    if assumed:
+        notes.append(f"assumed {spell_dims(assumed)}; set a dimension with --dim NAME=N.")
+    dims = {name: (measured | assumed | dict(given))[name] for name in source.dims}
+    with at(gathered.model.path if gathered.model else source.name):
+        graph = build_graph(source, dims, notes)
+    cluster = gathered.cluster or (current.cluster if current else preset_cluster(DEFAULT_CLUSTER))
+    kept = source if source.dims or source.format == "onnx" else None  # Otherwise the graph says it all.
+    return Project(graph, cluster, Plan.whole(len(graph), cluster.devices[0].id), source=kept, dims=dims)
+
+
+def _on_cluster(project: Project, cluster: Cluster) -> Project:
+    """Partitions keep their positions in the list of devices; if one is gone, all are assigned anew."""
+    old, plan = project.cluster, project.plan
+    positions = [[old.position[device] for device in partition.devices] for partition in plan.partitions]
+    if any(position >= len(cluster.devices) for held in positions for position in held):
+        plan = replace(plan, partitions=tuple(replace(part, devices=(), backend="") for part in plan.partitions))
+        return replace(project, cluster=cluster, plan=plan)
+    # The new devices take over the old IDs, so that the plan itself stays as it is.
+    ids = [device.id for device in old.devices]
+    ids += np.arange(max(ids) + 1, max(ids) + 1 + len(cluster.devices)).tolist()
+    renumbered = replace(
+        cluster,
+        devices=tuple(replace(device, id=ids[device.id]) for device in cluster.devices),
+        overrides=tuple((ids[one], ids[other], link) for one, other, link in cluster.overrides),
+    )
+    return replace(project, cluster=renumbered)
+
+
+def _tie_profile(project: Project, name: str) -> Project:
+    with at(f"--profile-device {name}"):
+        if project.profile is None:
+            raise InputError("there is no profile to tie; give one with --profile.")
+        device = next((device for device in project.cluster.devices if device.name == name), None)
+        device = device or replace(preset_device(name), name=name)
+    return replace(project, profile=replace(project.profile, device=device))

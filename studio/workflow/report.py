@@ -1,0 +1,148 @@
+"""The report that `run` prints, for scripts and for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from studio.formats.devices import format_memory
+from studio.model.cluster import UNLIMITED
+from studio.model.errors import counted
+from studio.model.graph import UNSIZED
+from studio.model.result import Problem, Result
+from studio.model.timeline import TimeSource
+from studio.model.units import SIZE, TIME, WORK, rounded
+from studio.workflow.sizing import spell_dims
+
+VERSION = 1
+
+
+def problems_of(result: Result, failure: Problem | None) -> list[Problem]:
+    """A strategy's account of its failure comes first, unless the nearest miss tells the same."""
+    told = failure is None or any(problem.message == failure.message for problem in result.problems)
+    return [*([] if told or failure is None else [failure]), *result.problems]
+
+
+def as_json(result: Result, problems: Sequence[Problem], warnings: Sequence[str]) -> dict[str, Any]:
+    project, graph, placement = result.project, result.graph, result.placement
+    return {
+        "version": VERSION,
+        "valid": not problems,
+        "problems": [{"code": problem.code, "message": problem.message} for problem in problems],
+        "warnings": list(warnings),
+        "ops": len(graph),
+        "dims": dict(project.dims),
+        "weight_bytes": graph.weight_bytes,
+        "matmul_flops": round(graph.matmul_flops),
+        "unsized_tensors": int((graph.tensors.sizes == UNSIZED).sum()),
+        "profile_coverage": project.profile.coverage if project.profile else 0.0,
+        "microbatches": project.settings.microbatches,
+        "makespan_us": result.timeline.makespan,
+        "latency_us": result.latency_us,
+        "bottleneck_us": result.bottleneck_us,
+        "throughput_per_s": result.throughput,
+        "recorded_us": None,
+        "partitions": [
+            {
+                "name": partition.name,
+                "backend": figures.backend,
+                "devices": list(figures.devices),
+                "replication": partition.replication,
+                "execution_units": partition.execution_units,
+                "ops": [project.graph.names[op] for op in result.members[position]],
+                "input_bytes": figures.input_bytes,
+                "output_bytes": figures.output_bytes,
+                "weight_bytes": figures.weight_bytes,
+            }
+            for position, (partition, figures) in enumerate(
+                zip(project.plan.partitions, placement.partitions, strict=True)
+            )
+        ],
+        "devices": [
+            {"name": device.name, **vars(figures)}
+            for device, figures in zip(project.cluster.devices, result.devices, strict=True)
+        ],
+    }
+
+
+def time_sources(result: Result) -> str:
+    """Where the op times come from, as shares of their sum."""
+    totals = np.bincount(result.op_time_source, result.op_time_us, len(TimeSource))
+    shares = [f"{totals[source] / totals.sum():.0%} {source.name.lower()}" for source in TimeSource if totals[source]]
+    return ", ".join(shares) or "none"
+
+
+def partition_rows(result: Result) -> list[Sequence[str]]:
+    """The partition log, with its headings first."""
+    rows: list[Sequence[str]] = [
+        ("Partition", "Backend", "Devices", "Ops", "Time", "Inputs", "Outputs", "Weights", "Memory")
+    ]
+    for position, partition in enumerate(result.project.plan.partitions):
+        figures, ops = result.placement.partitions[position], result.members[position]
+        sizes = (figures.input_bytes, figures.output_bytes, figures.weight_bytes, figures.memory_bytes)
+        time = TIME.format(result.source_time_us[ops].sum())
+        rows.append(
+            (
+                partition.name,
+                figures.backend,
+                result.device_names(position),
+                f"{len(ops):,}",
+                time,
+                *map(SIZE.format, sizes),
+            )
+        )
+    return rows
+
+
+def _device_rows(result: Result) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = [("Device", "Compute", "Comm", "Exposed", "Load", "Memory", "Peak", "Capacity")]
+    for device, figures in zip(result.project.cluster.devices, result.devices, strict=True):
+        times = map(TIME.format, (figures.compute_us, figures.comm_us, figures.exposed_comm_us, figures.load_us))
+        capacity = format_memory(UNLIMITED) if device.memory == UNLIMITED else SIZE.format(device.memory)
+        rows.append((device.name, *times, SIZE.format(figures.memory_bytes), SIZE.format(figures.peak_bytes), capacity))
+    return rows
+
+
+def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """The first `text_columns` to the left and the figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if column < text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def as_text(result: Result, problems: Sequence[Problem]) -> str:
+    project, graph = result.project, result.graph
+    dims = f" at {spell_dims(project.dims)}" if project.dims else ""
+    coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
+    microbatches = project.settings.microbatches
+    figures = [
+        ("Latency", TIME.format(result.latency_us)),
+        ("Throughput", f"{rounded(result.throughput)} /s, at a bottleneck of {TIME.format(result.bottleneck_us)}"),
+        (
+            "Makespan",
+            f"{TIME.format(result.timeline.makespan)} for {microbatches} microbatch{'es' * (microbatches > 1)}",
+        ),
+        ("Op times", time_sources(result) + coverage),
+    ]
+    verdict = (
+        ["The plan is invalid:", *(f"  {problem.message}" for problem in problems)]
+        if problems
+        else ["The plan is valid."]
+    )
+    heading = (
+        f"{graph.name}{dims}: {counted(len(graph), 'op')}, {SIZE.format(graph.weight_bytes)} of weights, "
+        f"{WORK.format(graph.matmul_flops)} in matrix products"
+    )
+    blocks = (
+        [heading],
+        aligned(figures, 2),
+        aligned(partition_rows(result), 3),
+        aligned(_device_rows(result), 1),
+        verdict,
+    )
+    return "\n\n".join("\n".join(block) for block in blocks)
