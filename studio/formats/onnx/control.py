@@ -140,6 +140,8 @@ def _stacked(value: Value, count: int | None, axis: int) -> Value:
 def _scan(node: NodeProto, inputs: Inputs, run: RunBody) -> Outcome:
     attributes = plain_attributes(node, inputs)
     carried = len(inputs) - attributes["num_scan_inputs"]
+    if not 0 <= carried < len(inputs):
+        raise ValueError
     arguments = [given(inputs, position).without_data() for position in range(len(inputs))]
     count = None
     for position, axis in enumerate(attributes.get("scan_input_axes") or [0] * (len(inputs) - carried), carried):

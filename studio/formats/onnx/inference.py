@@ -9,12 +9,13 @@ from onnx import ModelProto, NodeProto, TensorProto, checker, defs, helper, nump
 from studio.formats.onnx.attributes import plain_attributes
 from studio.formats.onnx.folding import fold
 from studio.formats.onnx.protos import domain_of
-from studio.formats.onnx.rules import EXACT_RULES, FALLBACK_RULES, STAND_INS, Inputs, Rule, StandIn, given
+from studio.formats.onnx.rules import EXACT_RULES, GENERAL_RULES, RUNTIME_RULES, STAND_INS, Inputs, Rule, StandIn, given
 from studio.formats.onnx.sequences import SEQUENCE_RULES
 from studio.formats.onnx.values import UNKNOWN, Value, from_constant, from_type
 
 _OWN_RULES = EXACT_RULES | SEQUENCE_RULES
-_DOMAINS_WITH_RULES = ("", "com.microsoft")
+_RUNTIME_DOMAIN = "com.microsoft"
+_FALLBACKS = {"": GENERAL_RULES, _RUNTIME_DOMAIN: GENERAL_RULES | RUNTIME_RULES}
 _REFUSALS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, LookupError, TypeError)
 
 
@@ -50,15 +51,15 @@ class Inference:
         if not domain and kind in _OWN_RULES:
             return Inferred(_apply(_OWN_RULES[kind], inputs, attributes), attributes)
         schema = _schema(kind, self._opsets.get(domain, 1), domain)
-        rule = FALLBACK_RULES.get(kind) if domain in _DOMAINS_WITH_RULES else None
+        rule = _FALLBACKS.get(domain, {}).get(kind)
         try:
             if schema is not None:
                 outputs = self._by_schema(schema, node, inputs)
-                if rule and UNKNOWN in (Value(dims=output.dims) for output in outputs) and kind != "Attention":
+                if rule and any(output.dims is None for output in outputs):
                     ruled = _apply(rule, inputs, attributes)
                     outputs = [output.filled_from(given(ruled, position)) for position, output in enumerate(outputs)]
                 return Inferred(fold(node, inputs, attributes, outputs, self._opsets), attributes)
-            if domain in _DOMAINS_WITH_RULES and kind in STAND_INS:
+            if domain == _RUNTIME_DOMAIN and kind in STAND_INS:
                 return Inferred(self._by_stand_in(STAND_INS[kind], node, inputs), attributes)
         except _REFUSALS as error:
             return Inferred([], attributes, complaint=_gist(error))

@@ -180,23 +180,28 @@ EXACT_RULES: dict[str, Rule] = {
 }
 """Standard ops for which more can be said than the library says."""
 
-FALLBACK_RULES: dict[str, Rule] = {
-    **dict.fromkeys((kinds.ELEMENTWISE | kinds.SOFTMAXES | kinds.NORMALISATIONS) - {"Cast", "CastLike"}, _like_first),
-    **dict.fromkeys(("BiasAdd", "BiasSoftmax", "GroupNorm", "MoE", "QMoE", "RotaryEmbedding"), _like_first),
-    **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"), _like_first),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean"), _broadcast),
+_NOT_LIKE_FIRST = {"BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Cast", "CastLike", "IsInf", "IsNaN", "Where"}
+GENERAL_RULES: dict[str, Rule] = {
+    **dict.fromkeys((kinds.ELEMENTWISE | kinds.SOFTMAXES | kinds.NORMALISATIONS) - _NOT_LIKE_FIRST, _like_first),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Mod"), _broadcast),
     **dict.fromkeys(("And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), _comparison),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _skip_normalisation),
-    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_matmul),
-    "Attention": _attention,
     "DequantizeLinear": _dequantize,
     "Dropout": _dropout,
+    "QuantizeLinear": _quantize,
+}
+"""For outputs about which the library says nothing."""
+
+RUNTIME_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("BiasAdd", "BiasSoftmax", "GroupNorm", "MoE", "QMoE", "RotaryEmbedding"), _like_first),
+    **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"), _like_first),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_matmul),
+    "Attention": _attention,
     "EmbedLayerNormalization": _embed_normalisation,
     "FusedMatMul": _fused_matmul,
     "GatherBlockQuantized": _packed_gather,
     "GroupQueryAttention": _group_query_attention,
     "MultiHeadAttention": _multi_head_attention,
     "QAttention": lambda inputs, attributes: _attention(inputs, attributes, typed_like=2, past=8),
-    "QuantizeLinear": _quantize,
 }
-"""For outputs about which the library says nothing."""
+"""For the ops of ONNX Runtime's own domain."""

@@ -37,6 +37,7 @@ _HEARTS = {
 """For a fused kind: the op that occurs once in the pattern it replaces and has the shape of its output."""
 
 _KIND_PREFIX = re.compile(r"^(?:QLinear|Nhwc|Fused)+")
+_FUSED_KIND = re.compile(r"^(?:QLinear|QGemm|Nhwc|Fused|Skip|Embed|Bias|DynamicQuantizeM)|Gelu$|ToFloat$|NBits$")
 _COUNTER = re.compile(r"_token_\d+$")
 _AFFIXES = (
     _COUNTER,
@@ -45,7 +46,9 @@ _AFFIXES = (
     re.compile(r"_(?:quant|nhwc|FusedMatMulAndScale|MatMulNBits)$"),
 )
 _AFTER_A_TENSOR = re.compile(r"(?:_bn|_mul)?_nchwc$")
-_MADE_UP = re.compile(r"_token_\d+|^_inlfunc_|^gemm_(?:in|out)put_reshape|^Inserted|^Memcpy|Fusion|^GPT2Gelu")
+_MADE_UP = re.compile(
+    r"_token_\d+|^_inlfunc_|^gemm_(?:in|out)put_reshape|^Inserted|^Memcpy|Fusion|^GPT2Gelu|^fused $|^_quant$"
+)
 
 
 def origin_kinds(kind: str) -> list[frozenset[str]]:
@@ -54,6 +57,11 @@ def origin_kinds(kind: str) -> list[frozenset[str]]:
         if kind in family or plain_kind(kind) in family:
             return [family]
     return [frozenset({kind, plain_kind(kind)}), *(frozenset({heart}) for heart in _HEARTS.get(kind, ()))]
+
+
+def is_fused_kind(kind: str) -> bool:
+    """Whether a node of this kind may bear the name of any node in the pattern it replaces."""
+    return bool(_FUSED_KIND.search(kind))
 
 
 def plain_kind(kind: str) -> str:

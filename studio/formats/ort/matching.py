@@ -1,5 +1,6 @@
 """Finds the op of a graph that each node of a run stands for: by name, then by order, then by neighbourhood."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from math import prod
@@ -12,8 +13,10 @@ from studio.model import kinds
 from studio.model.arrays import NONE, Ints, ints
 from studio.model.graph import Graph
 
-_FUSION_DEPTH = 4
+_FUSION_DEPTH = 8
 """How many ops may lie between a pattern's main op and the one that a fused node is named after."""
+_ABSORBED = kinds.ELEMENTWISE | kinds.NORMALISATIONS | kinds.VIEWS
+"""What the ops in between may be."""
 _CHANNEL_BLOCK = 16
 
 
@@ -35,14 +38,22 @@ class Matching:
         self.recognised = sum(op != NONE for op in self.ops)
         """How many kernels have the name and the shapes of an op."""
         unmatched = [at for at, op in enumerate(self.ops) if op == NONE]
-        self.strangers = [kernels[at] for at in unmatched if not fusions.has_made_up_name(kernels[at])]
-        """Those whose names came from a model, yet fit no op of this one."""
         self._match_order(unmatched)
+        self.strangers = [kernels[at] for at in unmatched if not self._is_nameless(at)]
+        """Those whose names came from a model, yet fit no op of this one."""
         self._charge_glue()
 
     def _assign(self, at: int, op: int) -> None:
         self.ops[at] = op
         self._taken[op] = True
+
+    def _is_nameless(self, at: int) -> bool:
+        """Unnamed nodes of inlined functions are numbered too, but differently by the runtime and by our reader."""
+        kernel, op = self._kernels[at], self.ops[at]
+        numbered = rf"{re.escape(kernel.kind)}_\d+"
+        return fusions.has_made_up_name(kernel) or bool(
+            op != NONE and re.fullmatch(numbered, kernel.name) and re.fullmatch(f".+/{numbered}", self._graph.names[op])
+        )
 
     def _shape(self, tensors: list[int]) -> Shape | None:
         return self._graph.tensors.shapes[tensors[0]] if tensors else None
@@ -64,6 +75,8 @@ class Matching:
         namesakes += [
             index[name] for name in fusions.earlier_names(kernel.name) if name in index and name != kernel.kind
         ]
+        if fusions.is_fused_kind(kernel.kind):
+            namesakes.append(index.get(kernel.name, NONE))
         for namesake in namesakes:
             if namesake != NONE:
                 for op in (self._main_op(kernel, namesake), namesake):
@@ -78,7 +91,8 @@ class Matching:
         for _ in range(_FUSION_DEPTH):
             if (op := next((op for op in level if self._kinds[op] in wanted), NONE)) != NONE:
                 return op
-            makers = dict.fromkeys(self._producer[tensor] for op in level for tensor in self._inputs[op])
+            absorbed = (op for op in level if self._kinds[op] in _ABSORBED)
+            makers = dict.fromkeys(self._producer[tensor] for op in absorbed for tensor in self._inputs[op])
             level = [op for op in makers if op != NONE and not self._taken[op] and not self._graph.constant[op]]
         return NONE
 

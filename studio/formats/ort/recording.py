@@ -36,7 +36,9 @@ class Recording:
             return {}
         from studio.formats.onnx.boundary import dims_seen
 
-        return dims_seen(source, {step.kernel.name: step.kernel.inputs for step in self.runs[-1]})
+        kernels = [step.kernel for step in self.runs[-1]]
+        inputs = {kernel.name: kernel.inputs for kernel in kernels}
+        return dims_seen(source, inputs, {kernel.name: kernel.outputs for kernel in kernels})
 
     def place(self, graph: Graph, notes: list[str]) -> Profile:
         """`graph` has the dimensions that were measured."""
