@@ -185,9 +185,13 @@ def _route(
                         if leg == _UPLOAD:
                             uploaded = hop
                         if takes_room[tensor]:
-                            uses[use_count, 0], uses[use_count, 1] = stay_on[sender], hop
+                            source = home if is_host[home] else sender  # A download reads a host device's own copy.
+                            uses[use_count, 0], uses[use_count, 1] = stay_on[source], hop
                             uses[use_count + 1, 0], uses[use_count + 1, 1] = stay_on[receiver], hop
-                            use_count += 1 if sender == receiver else 2
+                            use_count += 1 if source == receiver else 2
+                    if crosses and takes_room[tensor] and is_host[device] and uploaded != NONE:
+                        uses[use_count, 0], uses[use_count, 1] = stay_on[device], uploaded
+                        use_count += 1
                 if reads and made != NONE:
                     edges[edge_count, 0], edges[edge_count, 1] = arrival[device], task
                     edge_count += 1

@@ -1,7 +1,7 @@
 """A set of ops as a tree of layers, modules and single ops, worked out one level at a time."""
 
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class Branch:
     is_op: bool = False
 
 
+def _shared_start(paths: list[list[str]]) -> list[str]:
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))]
+
+
 @per_graph
 def layers(graph: Graph) -> Labels:
     """The block that people would say each op is in: its path up to the first number, as in `transformer.h.5`.
@@ -31,7 +35,7 @@ def layers(graph: Graph) -> Labels:
     paths = [name.split(".") if name else [] for name in graph.modules.names]
     numbered = [next((path[: at + 1] for at, part in enumerate(path) if part.isdigit()), None) for path in paths]
     trunks = {tuple(path[:depth]) for path in numbered if path for depth in range(len(path))}
-    trunks = trunks or {tuple(commonprefix([path for path in paths if path]))}
+    trunks = trunks or {tuple(_shared_start([path for path in paths if path]))}
 
     def cut(path: list[str]) -> list[str]:
         return path[: max((depth for depth in range(len(path) + 1) if tuple(path[:depth]) in trunks), default=0) + 1]
@@ -44,7 +48,7 @@ def layers(graph: Graph) -> Labels:
 def layer_labels(graph: Graph) -> tuple[str, ...]:
     """Each layer's path without the start that the numbered ones share."""
     names = layers(graph).names
-    shared = commonprefix([name.split(".")[:-2] for name in names if name.rpartition(".")[2].isdigit()])
+    shared = _shared_start([name.split(".")[:-2] for name in names if name.rpartition(".")[2].isdigit()])
     prefix = "".join(f"{part}." for part in shared)
     return tuple(name.removeprefix(prefix) for name in names)
 
@@ -93,12 +97,12 @@ def describe(graph: Graph, ops: Ints) -> str:
     """A short name for a selection: the op, the module or the layers that it is in."""
     movable = ops[~graph.constant[ops]] if not graph.constant[ops].all() else ops
     if len(movable) == 1:
-        return graph.names[movable[0]]
-    blocks = list(dict.fromkeys(layers(graph).codes[movable].tolist()))
+        return graph.names[int(movable[0])]
+    blocks: list[int] = list(dict.fromkeys(layers(graph).codes[movable].tolist()))
     names = [layer_labels(graph)[block] for block in blocks]
     if len(blocks) == 1 and names[0]:
         paths = [graph.modules.names[code].split(".") for code in np.unique(graph.modules.codes[movable])]
-        return names[0] + ".".join(commonprefix(paths)).removeprefix(layers(graph).names[blocks[0]])
+        return names[0] + ".".join(_shared_start(paths)).removeprefix(layers(graph).names[blocks[0]])
     if not names or not all(names):
         return f"{len(movable):,} ops"
     return ", ".join(names) if len(names) <= 3 else f"{names[0]} … {names[-1]}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from studio.engine.kernel import kernel
 from studio.engine.lowering import Lowered
 from studio.model.arrays import Floats, Ints
 from studio.model.graph import Graph
@@ -12,11 +13,17 @@ from studio.model.timeline import Buffers, Timeline
 
 def lifetimes(lowered: Lowered, timeline: Timeline) -> Buffers:
     """A copy lives from the start of the first task that touches it to the end of the last."""
-    stay, task = lowered.uses.T
-    born, died = np.full(len(lowered.stays), np.inf), np.zeros(len(lowered.stays))
-    np.minimum.at(born, stay, timeline.start[task])
-    np.maximum.at(died, stay, timeline.end[task])
+    born, died = _spans(lowered.uses, timeline.start, timeline.end, len(lowered.stays))
     return Buffers(lowered.stays[:, 0].copy(), lowered.stays[:, 1].copy(), born, died)
+
+
+@kernel
+def _spans(uses: Ints, start: Floats, end: Floats, stay_count: int) -> tuple[Floats, Floats]:
+    born, died = np.full(stay_count, np.inf), np.zeros(stay_count)
+    for row in range(len(uses)):
+        stay, task = uses[row, 0], uses[row, 1]
+        born[stay], died[stay] = min(born[stay], start[task]), max(died[stay], end[task])
+    return born, died
 
 
 def resident_bytes(plan: Plan, placement: Placement, device: int) -> int:
@@ -40,4 +47,5 @@ def live_bytes(graph: Graph, buffers: Buffers, device: int) -> tuple[Floats, Int
 def alive_at(graph: Graph, buffers: Buffers, device: int, time_us: float) -> Ints:
     """Tensors, largest first; one that is alive for several microbatches is repeated."""
     tensors = buffers.tensor[(buffers.device == device) & (buffers.born <= time_us) & (time_us < buffers.died)]
-    return tensors[np.argsort(-graph.tensors.bytes[tensors], kind="stable")]
+    by_size: Ints = tensors[np.argsort(-graph.tensors.bytes[tensors], kind="stable")]
+    return by_size

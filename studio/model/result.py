@@ -125,8 +125,8 @@ class Result:
 
     def task_name(self, task: int) -> str:
         tasks = self.timeline.tasks
-        tensor = tasks.tensor[task]
-        return self.graph.tensors.names[tensor] if tensor >= 0 else self.graph.names[tasks.op[task]]
+        tensor = int(tasks.tensor[task])
+        return self.graph.tensors.names[tensor] if tensor >= 0 else self.graph.names[int(tasks.op[task])]
 
     def task_kind(self, task: int) -> str:
         tasks = self.timeline.tasks

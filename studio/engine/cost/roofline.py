@@ -54,7 +54,8 @@ def is_unknown(graph: Graph) -> Flags:
     traffic = _traffic(graph)
     blank = (np.bincount(traffic.op, traffic.bytes, len(graph)) == 0) & ~(graph.flops > 0)
     uncounted = np.isnan(graph.flops) & graph.kinds.among(kinds.MATMUL_KINDS)
-    return (unknown | blank | uncounted) & ~is_free(graph)
+    lower_bound: Flags = (unknown | blank | uncounted) & ~is_free(graph)
+    return lower_bound
 
 
 @per_graph

@@ -80,4 +80,5 @@ def _scale(graph: Graph, speed: Speed, profile: Profile) -> Floats:
     """The ratio of the two rooflines, which covers another device, other dimensions and another precision alike."""
     then = roofline_us(profile.graph, profile.device.speed if profile.device else speed)
     scalable = (then > 0) & ~graph.is_collective
-    return np.divide(roofline_us(graph, speed), then, out=np.ones(len(graph)), where=scalable)
+    ratio: Floats = np.divide(roofline_us(graph, speed), then, out=np.ones(len(graph)), where=scalable)
+    return ratio

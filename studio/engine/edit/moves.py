@@ -130,8 +130,9 @@ def _to_devices(flow: Dataflow, plan: Plan, moved: Flags, devices: tuple[int, ..
     home = int(plan.assignment[moved.argmax()])
     parent = plan.partitions[home]
     if _whole_partition(flow, plan, moved):
-        # It keeps its name, and joins only the pieces that it was once split from.
-        return _rejoin(flow, plan.with_partition(home, replace(parent, devices=devices)), moved, stem(parent.name))
+        # It keeps its name and joins only its own pieces; but a mere piece joins whatever it can, as its ops would.
+        family = parent.name if stem(parent.name) == parent.name else None
+        return _rejoin(flow, plan.with_partition(home, replace(parent, devices=devices)), moved, family)
     name = unused_name(stem(parent.name), (partition.name for partition in plan.partitions))
     newcomer = replace(parent, name=name, devices=devices, color=unused_color(plan.partitions))
     return _rejoin(flow, _split_off(flow, plan, moved, newcomer), moved, None)
@@ -152,6 +153,7 @@ def _rejoin(flow: Dataflow, plan: Plan, moved: Flags, family: str | None) -> Pla
                 for other in sorted(present - {piece})
                 if parts[other].devices == parts[piece].devices and wanted in (None, stem(parts[other].name))
             ]
+            hosts.sort(key=lambda other: stem(parts[other].name) != stem(parts[piece].name))
             hosts.sort(key=lambda other: not any(g.has_edge(piece, other) or g.has_edge(other, piece) for g in graphs))
             host = next((other for other in hosts if all(can_merge(graph, piece, other) for graph in graphs)), None)
             if host is None:

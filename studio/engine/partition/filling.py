@@ -33,7 +33,7 @@ def ledger(graph: Graph, contexts: int, count_boundary: bool = True) -> Ledger:
     charge = tensors.bytes * np.where(tensors.is_weight, 1, contexts) * (count_boundary or flow.maker == NONE)
     wanted_by = np.diff(flow.readers.starts) + (tensors.roles == Role.OUTPUT)
     columns = (flow.reads.starts, flow.reads.items, graph.outputs.starts, graph.outputs.items, flow.maker)
-    return Ledger(*(column.copy() for column in columns), charge, wanted_by)
+    return Ledger._make([*(column.copy() for column in columns), charge, wanted_by])
 
 
 @mutating_kernel

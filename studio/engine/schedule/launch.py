@@ -91,7 +91,8 @@ def _greedy_pass(
     busy = np.zeros(stream_count, np.bool_)
     goes_on_with, next_up = np.full(stream_count, NONE), np.full(stream_count, NONE)
     to_visit = np.empty(2 * count, np.int64)
-    launched = running_count = released_count = visit_count = origin = np.int64(0)
+    # Numba would compile the heap once more for a literal 0.
+    launched = running_count = released_count = visit_count = origin = int(np.int64(0))
     now = 0.0
     for task in range(count):
         if not missing[task]:
