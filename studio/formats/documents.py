@@ -13,6 +13,7 @@ from studio.model.errors import InputError, suggestion
 Schema = TypeVar("Schema")
 
 _DECLARED_FORMAT = re.compile(r"""["']?format["']?\s*:\s*["']?(studio-[\w-]+)""")
+_FORMAT_BY_FIRST_KEY = {"partitions": "studio-plan", "tensors": "studio-graph", "ops": "studio-graph"}
 _MAX_YAML_NESTING = 64
 
 
@@ -21,12 +22,18 @@ class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 def declared_format(file: InputFile) -> str | None:
-    """The `format` of one of our own documents, wherever among its keys that stands."""
+    """The `format` of one of our own documents, wherever among its keys that stands.
+
+    A hand-written plan or graph that leaves it out is known by its first key.
+    """
     is_json = file.head.lstrip().startswith("{")
     found = _DECLARED_FORMAT.search(file.head)
     if not found and is_json and re.search(r'"(ops|tensors|partitions)"\s*:', file.head):
         found = _DECLARED_FORMAT.search(file.text)
-    return found[1] if found else None
+    if found:
+        return found[1]
+    first_key = re.match(r'\s*\{\s*"(\w+)"', file.head)
+    return _FORMAT_BY_FIRST_KEY.get(first_key[1]) if first_key else None
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -57,6 +64,7 @@ def parse_yaml(text: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > _MAX_YAML_NESTING:
                 raise InputError(f"nested more than {_MAX_YAML_NESTING} levels deep.")
+        _refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader))
         return yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
@@ -66,13 +74,33 @@ def parse_yaml(text: str) -> Any:
         raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from error
 
 
+def _refuse_repeated_keys(root: Any) -> None:
+    """PyYAML would let the last one win in silence."""
+    waiting, visited = [root] if root else [], set()
+    while waiting:
+        node = waiting.pop()
+        if node in visited or node.id == "scalar":
+            continue
+        visited.add(node)
+        if node.id == "sequence":
+            waiting += node.value
+            continue
+        keys = set()
+        for key, value in node.value:
+            if key.id == "scalar" and key.value != "<<":
+                if key.value in keys:
+                    raise InputError(f"line {key.start_mark.line + 1}: '{key.value}' is given twice; remove one.")
+                keys.add(key.value)
+            waiting.append(value)
+
+
 def check_header(document: Any, name: str, newest: int) -> None:
     if not isinstance(document, dict):
         raise InputError(f"this is not a {name} file: it should hold keys and values at the top.")
     if document.get("format", name) != name:
         raise InputError(f"this is a {document['format']} file, where a {name} file is needed.")
     version = document.get("version", 1)
-    if isinstance(version, bool) or version not in range(1, newest + 1):
+    if str(version).removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise InputError(
             f"format version {version!r} is not one that this release reads (up to {newest}). "
             "If a newer Partition Studio wrote the file, upgrade."

@@ -61,7 +61,7 @@ def _declared_encoding(data: bytes) -> str | None:
     marked = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if marked or len(data) < 4:
         return marked
-    zeros = tuple(byte == 0 for byte in data[:4])
+    zeros = (data[0] == 0, data[1] == 0, data[2] == 0, data[3] == 0)
     return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(zeros)
 
 

@@ -83,7 +83,14 @@ def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Gr
 
 def read_record(document: Any) -> GraphRecord:
     check_header(document, FORMAT, VERSION)
-    return convert({"format": FORMAT, "version": VERSION} | document, GraphRecord)
+    try:
+        return convert({"format": FORMAT, "version": VERSION} | document, GraphRecord)
+    except InputError as error:
+        if str(error).startswith("tensors[...]"):  # msgspec does not tell which key of a mapping is at fault.
+            for name, tensor in document["tensors"].items():
+                with at(f"tensor '{name}'"):
+                    convert(tensor, TensorRecord)
+        raise
 
 
 def from_record(record: GraphRecord, name: str, dims: Mapping[str, int]) -> Graph:

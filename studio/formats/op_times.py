@@ -23,22 +23,28 @@ class OpTimes:
         return {}
 
     def place(self, graph: Graph, notes: list[str]) -> Profile:
-        strangers = [name for name in self.time_us if name not in graph.index]
-        if len(strangers) == len(self.time_us):
+        time_us = {name: time for name, time in self.time_us.items() if name in graph.index or not _is_total(name)}
+        strangers = [name for name in time_us if name not in graph.index]
+        if strangers and len(strangers) == len(time_us):
             raise InputError(
                 f"none of its ops ({listing(strangers, most=3)}) is in {graph.name}; is it another model's profile?"
                 + suggestion(strangers[0], graph.names)
             )
         if strangers:
             notes.append(f"{counted(len(strangers), 'op')} of the profile not in the graph: {listing(strangers)}.")
-        return profile_of(self.name, graph, self.time_us, strangers, notes)
+        return profile_of(self.name, graph, time_us, strangers, notes)
+
+
+def _is_total(name: str) -> bool:
+    """A spreadsheet's closing row, which would halve the coverage."""
+    return name.lower().rstrip(":") in ("total", "grand total", "sum")
 
 
 def profile_of(name: str, graph: Graph, time_us: dict[str, float], strangers: list[str], notes: list[str]) -> Profile:
     times = np.array([time_us.get(op, np.nan) for op in graph.names])
     if missing := [graph.names[op] for op in np.flatnonzero(np.isnan(times) & ~graph.constant)]:
         notes.append(
-            f"no time for {counted(len(missing), 'op')}, which keep their stated or estimated times: {listing(missing)}."
+            f"no time for {counted(len(missing), 'op')}; stated or estimated times are used: {listing(missing)}."
         )
     total = sum(time_us.values())
     return Profile(name, graph, times, 1 - sum(time_us[op] for op in strangers) / total if total else 1.0)

@@ -80,7 +80,8 @@ def read(file: InputFile, notes: list[str]) -> Project:
 
 def _settings(record: SettingsRecord) -> Settings:
     values = {name: getattr(record, name) for name in record.__struct_fields__}
-    return Settings(**values | {"precision": record.precision and canonical_dtype(record.precision)})
+    values["precision"] = record.precision and canonical_dtype(record.precision)
+    return Settings(**values)
 
 
 def _graph(document: Any) -> Graph:

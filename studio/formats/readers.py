@@ -45,7 +45,7 @@ READERS = (
     Reader("an ONNX model", "model", onnx.sniff, onnx.read_source),
     Reader("an ONNX Runtime profile", "profile", ort.sniff, ort.read),
     Reader("a device file", "devices", devices.sniff, devices.read),
-    Reader("a table of op times", "profile", op_times.sniff, op_times.read),
+    Reader("a table of op times (columns op and time_us)", "profile", op_times.sniff, op_times.read),
 )
 
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {

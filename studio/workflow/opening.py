@@ -1,5 +1,6 @@
 """From files and options to a project: `gather` reads them, and `assemble` puts them together."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -75,7 +76,7 @@ def gather(request: Request) -> Gathered:
     wanted += [(name, "profile") for name in request.profiles]
     wanted += [(request.plan, "plan")] if request.plan else []
     cluster = None
-    if request.devices and Path(request.devices).exists():
+    if request.devices and os.path.exists(request.devices):  # noqa: PTH110 (Path raises on a long name)
         wanted.append((request.devices, "devices"))
     elif request.devices:
         with at(request.devices):
