@@ -1,0 +1,33 @@
+"""Run all benchmarks, or the named ones. The exit status is 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib import import_module
+
+BENCHMARKS = {
+    "kernel": "benchmarks.simulator:kernel_against_simpy",
+    "evaluate": "benchmarks.simulator:whole_evaluate",
+}
+"""Functions that yield `Comparison`s. They are imported only when run, so that none slows another's start."""
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark '{unknown[0]}'; choose from {', '.join(BENCHMARKS)}")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    all_met = True
+    for name in names:
+        module, function = BENCHMARKS[name].split(":")
+        for comparison in getattr(import_module(module), function)():
+            print(comparison, flush=True)
+            all_met &= comparison.met
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
