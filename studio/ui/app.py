@@ -1,0 +1,76 @@
+"""Starting Qt, with a window or without one."""
+
+import gc
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from studio.model.errors import InputError
+from studio.workflow.examples import DEFAULT_EXAMPLE
+from studio.workflow.opening import Request
+
+if TYPE_CHECKING:
+    from PySide6.QtWidgets import QApplication
+
+COLLECT_EVERY_MS = 1000
+
+
+def application(platform: str | None = None) -> "QApplication":
+    try:
+        from PySide6.QtWidgets import QApplication
+    except ImportError as error:
+        raise InputError(
+            f"Qt cannot be loaded ({error}). The README lists the system libraries that it needs."
+        ) from error
+    from studio.ui import theme
+
+    running = QApplication.instance()
+    if isinstance(running, QApplication):
+        return running
+    created = QApplication(["partition-studio", *(["-platform", platform] if platform else [])])
+    created.setApplicationName("Partition Studio")
+    theme.apply(created)
+    return created
+
+
+def offscreen_application() -> None:
+    """For painting images. Only on Linux does the usual platform need a display."""
+    application("offscreen" if sys.platform.startswith("linux") else None)
+
+
+def show_window(request: Request) -> int:
+    if sys.platform.startswith("linux") and not any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
+    ):
+        raise InputError("there is no display for the window; 'partition-studio run FILE' works without one.")
+    app = application()
+    from PySide6.QtCore import QTimer
+
+    from studio.ui.window import MainWindow
+    from studio.ui.worker import explain
+
+    window = MainWindow()
+    room = app.primaryScreen().availableSize()
+    window.resize(min(room.width(), 1600), min(room.height(), 960))
+    window.showMaximized() if room.width() <= 1600 else window.show()
+    app.processEvents()  # Paint before the worker begins to compete for the interpreter.
+    window.files.open(request) if request.files else window.files.open_example(DEFAULT_EXAMPLE, request)
+
+    # A collection that began on a worker could finalise a QObject there, so only the GUI thread collects.
+    gc.disable()
+    collector = QTimer(window, interval=COLLECT_EVERY_MS)
+    collector.timeout.connect(_collect_garbage)
+    collector.start()
+    sys.excepthook = lambda kind, error, trace: window.banner.tell(f"That did not work: {explain(error)}")
+    signal.signal(signal.SIGINT, lambda *_: window.close())
+    status = app.exec()
+    if window.left_work_behind:
+        os._exit(status)  # Tearing the interpreter down under a running job could crash.
+    return status
+
+
+def _collect_garbage() -> None:
+    counts, thresholds = gc.get_count(), gc.get_threshold()
+    if counts[0] > thresholds[0]:
+        gc.collect(0 if counts[1] <= thresholds[1] else 1 if counts[2] <= thresholds[2] else 2)

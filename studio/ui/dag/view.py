@@ -1,0 +1,221 @@
+"""The partition graph widget: pan, zoom, folding, selection and dropping."""
+
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt
+from PySide6.QtGui import QContextMenuEvent, QHelpEvent, QMouseEvent, QPainter, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QApplication, QFrame, QGraphicsView, QStyleOptionGraphicsItem, QToolTip, QWidget
+
+from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
+from studio.ui import facts, theme
+from studio.ui.dag.cards import TITLE_HEIGHT, Card, Diagram, Key, Line, lay_out
+from studio.ui.dag.painter import DiagramPainter
+from studio.ui.document import Document
+from studio.ui.drag import Dragging, Grip
+from studio.ui.selection import Selection
+from studio.ui.text import draw_text, facts_html
+
+LEAST_ZOOM, LEAST_LEGIBLE_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM = 0.05, 0.62, 1.25, 4.0
+CHEVRON_WIDTH = 16
+
+
+class _DiagramItem(pg.GraphicsObject):  # type: ignore[misc]
+    """One item paints all the cards."""
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.diagram: Diagram | None = None
+        self.target: Target | None = None
+        self._document = document
+
+    def show_diagram(self, diagram: Diagram) -> None:
+        self.prepareGeometryChange()
+        self.diagram = diagram
+        self.update()
+
+    def boundingRect(self) -> QRectF:
+        return self.diagram.bounds if self.diagram else QRectF()
+
+    def paint(self, painter: QPainter, option: QStyleOptionGraphicsItem, widget: QWidget | None = None) -> None:
+        if self.diagram:
+            DiagramPainter(painter, self.diagram, self._document.marks, self.target).paint(self.getViewBox().viewRect())
+
+
+class DagView(pg.GraphicsView):  # type: ignore[misc]
+    """It takes the mouse itself: a drag may end in another widget, and pyqtgraph's wheel and menu are not ours."""
+
+    def __init__(self, document: Document, dragging: Dragging) -> None:
+        self._item = _DiagramItem(document)
+        self._box = pg.ViewBox(enableMenu=False, enableMouse=False, invertY=True, defaultPadding=0)
+        self._zoom, self._corner, self._follows = 1.0, QPointF(), True
+        super().__init__(background=theme.PAPER)
+        self._document, self._grip = document, Grip(document, dragging)
+        self._opened: dict[Key, bool] = {}
+        self._pan_from: QPointF | None = None
+        self._pressed_at = QPointF()
+        self._box.disableAutoRange()
+        self._box.addItem(self._item, ignoreBounds=True)
+        self.setCentralItem(self._box)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setMinimumSize(320, 130)
+        self.setAccessibleName("Partition graph")
+        dragging.sites.append(self)
+        document.opened.connect(self._start_afresh)
+        document.changed.connect(self._lay_out)
+        document.marks_changed.connect(self._repaint)
+
+    @property
+    def diagram(self) -> Diagram | None:
+        return self._item.diagram
+
+    @property
+    def opened(self) -> dict[Key, bool]:
+        return dict(self._opened)
+
+    def point_of(self, place: QPointF) -> QPoint:
+        return ((place - self._corner) * self._zoom).toPoint()
+
+    def fit(self, least: float = LEAST_ZOOM) -> None:
+        """From now on the view follows the diagram, until the user pans or zooms."""
+        self._follows = True
+        if self.diagram:
+            bounds, size = self.diagram.bounds, self.viewport().size()
+            across, down = size.width() / bounds.width(), size.height() / bounds.height()
+            zoom = max(min(across, max(down, 0.85 if least > LEAST_ZOOM else 0), MOST_FITTED_ZOOM), least)
+            spare = QPointF(
+                max(size.width() / zoom - bounds.width(), 0) / 2, max(size.height() / zoom - bounds.height(), 0) / 3
+            )
+            self._look(bounds.topLeft() - spare, zoom)
+
+    def zoom(self, factor: float, around: QPointF | None = None) -> None:
+        around = QPointF(self.viewport().rect().center()) if around is None else around
+        zoom, self._follows = min(max(self._zoom * factor, LEAST_ZOOM), MOST_ZOOM), False
+        self._look(self._place(around) - around / zoom, zoom)
+
+    def target_at(self, point: QPoint) -> Target | None:
+        card, _ = self._at(QPointF(point))
+        if self.diagram is None or card is None:
+            return OntoNothing() if self.diagram else None
+        devices = self.diagram.result.placement.partitions[card.partition].devices
+        on_chip = len(devices) == 1 and card.device_box.contains(self._place(QPointF(point)))
+        return OntoDevice(devices[0]) if on_chip else OntoPartition(card.partition)
+
+    def show_target(self, target: Target | None, dragging: bool) -> None:
+        if target != self._item.target:
+            self._item.target = target
+            self._repaint()
+
+    def drawForeground(self, painter: QPainter, area: QRectF) -> None:
+        if self.diagram is None:
+            text = (
+                f"{self._document.running}…" if self._document.running else "Drop a model here, or choose File › Open."
+            )
+            draw_text(painter, QRectF(self.viewport().rect()), text, theme.MUTED, 0.5, 14)
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        super().resizeEvent(event)
+        self._refit()
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._pressed_at = point = event.position()
+        card, line = self._at(point)
+        if event.button() == Qt.MouseButton.MiddleButton or (event.button() == Qt.MouseButton.LeftButton and not card):
+            self._pan_from = point
+        elif event.button() == Qt.MouseButton.LeftButton and card:
+            if self._on_chevron(self._place(point), card, line):
+                self._toggle(line or card)
+            elif selection := self._selection_at(point):
+                self._grip.press(event, selection)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._pan_from is not None:
+            moved, self._pan_from = event.position() - self._pan_from, event.position()
+            self._pan(moved)
+        elif not self._grip.move(event):
+            over_card = self._at(event.position())[0] is not None
+            self.viewport().setCursor(Qt.CursorShape.OpenHandCursor if over_card else Qt.CursorShape.ArrowCursor)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self._grip.release()
+        clicked = (event.position() - self._pressed_at).manhattanLength() < QApplication.startDragDistance()
+        if self._pan_from is not None and clicked:
+            self._document.select(Selection())
+        self._pan_from = None
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        card, line = self._at(event.position())
+        self._toggle(line or card) if card else self.fit()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        turn = QPointF(event.angleDelta())
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.zoom(1.2 ** (turn.y() / 120), event.position())
+        else:
+            self._pan(
+                (QPointF(turn.y(), turn.x()) if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else turn) / 2
+            )
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if event.reason() == QContextMenuEvent.Reason.Mouse:
+            self._grip.point_at(self._selection_at(QPointF(event.pos())))
+        event.ignore()  # The window has the menu.
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent) and self.diagram:
+            selection = self._selection_at(QPointF(event.pos()))
+            QToolTip.showText(
+                event.globalPos(),
+                facts_html(*facts.in_brief(self.diagram.result, selection)) if selection else "",
+                self,
+            )
+            return True
+        return QGraphicsView.viewportEvent(self, event)
+
+    def _repaint(self) -> None:
+        self.viewport().update()
+
+    def _start_afresh(self) -> None:
+        self._opened, self._follows = {}, True
+
+    def _lay_out(self) -> None:
+        if self._document.result:
+            self._item.show_diagram(lay_out(self._document.result, self._opened))
+            self._refit()
+
+    def _refit(self) -> None:
+        self.fit(LEAST_LEGIBLE_ZOOM) if self._follows else self._look(self._corner, self._zoom)
+
+    def _toggle(self, folded: Card | Line) -> None:
+        """The view holds still, so that the same spot folds it again."""
+        if self._document.result and not (isinstance(folded, Line) and folded.branch.is_op):
+            self._opened[folded.key] = not folded.is_open
+            self._item.show_diagram(lay_out(self._document.result, self._opened))
+
+    def _pan(self, by: QPointF) -> None:
+        self._follows = self._follows and by.isNull()
+        self._look(self._corner - by / self._zoom, self._zoom)
+
+    def _look(self, corner: QPointF, zoom: float) -> None:
+        self._corner, self._zoom = corner, zoom
+        size = self.viewport().size()
+        self._box.setRange(QRectF(corner.x(), corner.y(), size.width() / zoom, size.height() / zoom), padding=0)
+
+    def _place(self, point: QPointF) -> QPointF:
+        return self._corner + point / self._zoom
+
+    def _at(self, point: QPointF) -> tuple[Card | None, Line | None]:
+        place = self._place(point)
+        card = next((card for card in self.diagram.cards if card.box.contains(place)), None) if self.diagram else None
+        return card, next((line for line in card.lines if line.box.contains(place)), None) if card else None
+
+    def _selection_at(self, point: QPointF) -> Selection | None:
+        card, line = self._at(point)
+        if line:
+            return Selection(line.branch.ops)
+        return Selection.of_partition(self.diagram.result, card.partition) if card and self.diagram else None
+
+    @staticmethod
+    def _on_chevron(place: QPointF, card: Card, line: Line | None) -> bool:
+        x = place.x() - card.box.left()
+        if line:
+            return not line.branch.is_op and x < line.indent + CHEVRON_WIDTH - 2
+        return x < CHEVRON_WIDTH + 2 and place.y() < card.box.top() + TITLE_HEIGHT

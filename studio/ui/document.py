@@ -1,0 +1,203 @@
+"""What is open: the project, its result, the undo stack and the selection. Views show it and send it edits."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QObject, Signal
+
+from studio.engine.evaluate import evaluate
+from studio.model.arrays import Flags
+from studio.model.errors import InputError
+from studio.model.project import Project
+from studio.model.result import Problem, Result
+from studio.ui.history import History, Step
+from studio.ui.selection import Selection
+from studio.ui.timeline.chart import Chart, build_chart
+from studio.ui.worker import Worker
+from studio.workflow.opening import Opened
+from studio.workflow.report import problems_of
+
+Change = Callable[[Project], Project | Opened]
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """All that the views draw. It is made on the worker and swapped in whole, so they always agree."""
+
+    history: History
+    result: Result
+    chart: Chart
+
+    @classmethod
+    def of(cls, history: History) -> "Snapshot":
+        result = evaluate(history.state.project)
+        return cls(history, result, build_chart(result))
+
+    @property
+    def project(self) -> Project:
+        return self.result.project
+
+    @property
+    def problems(self) -> list[Problem]:
+        return problems_of(self.result, self.history.state.failure)
+
+
+@dataclass(frozen=True)
+class _Job:
+    label: str
+    work: Callable[[Snapshot | None], Any]
+    done: Callable[[Any], None]
+    supersedes: bool = False
+
+
+class Document(QObject):
+    opened = Signal()
+    """Another model is here. `changed` follows."""
+    changed = Signal()
+    marks_changed = Signal()
+    selection_changed = Signal()
+    state_changed = Signal()
+    """The path, the unsaved mark or the running job is different."""
+    failed = Signal(str)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.snapshot: Snapshot | None = None
+        self.previous: Result | None = None
+        """The result before the last edit, undo or redo."""
+        self.selection = Selection()
+        self.marks: Flags = np.zeros(0, bool)
+        """Source ops to draw outlined: the selection, or during a drag all that would move."""
+        self.path: Path | None = None
+        self.running: str | None = None
+        self._saved: Project | None = None
+        self._jobs: deque[_Job] = deque()
+        self._worker = Worker(self)
+
+    @property
+    def result(self) -> Result | None:
+        return self.snapshot.result if self.snapshot else None
+
+    @property
+    def modified(self) -> bool:
+        return self.snapshot is not None and self.snapshot.project is not self._saved
+
+    @property
+    def has_waiting_edits(self) -> bool:
+        return bool(self._jobs)
+
+    def run(self, label: str, work: Callable[[Snapshot | None], Any], done: Callable[[Any], None]) -> None:
+        """Do `work` on the worker once earlier jobs are through, and hand its answer to `done` here."""
+        self._enqueue(_Job(label, work, done))
+
+    def open(self, label: str, make: Callable[[], Opened], path: Path | None = None) -> None:
+        """Replace what is open, unless `make` fails."""
+
+        def show(snapshot: Snapshot) -> None:
+            self._jobs.clear()  # They were meant for the model that is going.
+            self.snapshot, self.previous, self.path, self._saved = snapshot, None, path, snapshot.project
+            self._set_selection(Selection())
+            for signal in (self.opened, self.changed, self.selection_changed):
+                signal.emit()
+
+        self.run(label, lambda _: Snapshot.of(History((Step(label, make()),))), show)
+
+    def edit(self, label: str, change: Change, supersedes: bool = False) -> None:
+        """One undoable step. If it `supersedes`, it replaces a step of the same label that is still waiting."""
+
+        def step(history: History) -> History:
+            state = history.state
+            changed = change(state.project)
+            if changed is state.project:
+                return history
+            if isinstance(changed, Project):
+                changed = Opened(changed, state.notes)
+            else:
+                changed = Opened(changed.project, changed.notes or state.notes, changed.failure)
+            return history.pushed(Step(label, changed))
+
+        self._travel(label, step, supersedes)
+
+    def edit_as_shown(self, label: str, change: Change) -> None:
+        """An edit that names partitions or devices by their position in what is on screen."""
+        shown = self.snapshot.project if self.snapshot else None
+
+        def checked(project: Project) -> Project | Opened:
+            if shown is None or project.plan is not shown.plan or project.cluster.position != shown.cluster.position:
+                raise InputError("the plan changed in the meantime; try again.")
+            return change(project)
+
+        self.edit(label, checked)
+
+    def undo(self) -> None:
+        self._travel("Undo", lambda history: history.moved(-1))
+
+    def redo(self) -> None:
+        self._travel("Redo", lambda history: history.moved(1))
+
+    def mark_saved(self, project: Project, path: Path) -> None:
+        self._saved, self.path = project, path
+        self.state_changed.emit()
+
+    def select(self, selection: Selection) -> None:
+        self._set_selection(selection)
+        self.selection_changed.emit()
+        self.marks_changed.emit()
+
+    def mark(self, ops: Flags | None) -> None:
+        """Outline these ops in place of the selection, or with None the selection again."""
+        self.marks = self.selection.mask(len(self.marks)) if ops is None else ops
+        self.marks_changed.emit()
+
+    def close(self) -> bool:
+        self._jobs.clear()
+        return self._worker.stop()
+
+    def _set_selection(self, selection: Selection) -> None:
+        self.selection = selection
+        self.marks = selection.mask(len(self.snapshot.project.graph) if self.snapshot else 0)
+
+    def _travel(self, label: str, step: Callable[[History], History], supersedes: bool = False) -> None:
+        def work(snapshot: Snapshot | None) -> Snapshot | None:
+            history = step(snapshot.history) if snapshot else None
+            return Snapshot.of(history) if snapshot and history and history is not snapshot.history else None
+
+        self._enqueue(_Job(label, work, self._show, supersedes))
+
+    def _show(self, snapshot: Snapshot | None) -> None:
+        if snapshot and self.snapshot:
+            self.previous, self.snapshot = self.snapshot.result, snapshot
+            self._set_selection(self.selection.carried_over(self.previous, snapshot.result))
+            self.changed.emit()
+            self.selection_changed.emit()
+
+    def _enqueue(self, job: _Job) -> None:
+        if job.supersedes and self._jobs and self._jobs[-1].label == job.label:
+            self._jobs.pop()
+        self._jobs.append(job)
+        if self.running is None:
+            self._start_next()
+
+    def _start_next(self) -> None:
+        job = self._jobs.popleft() if self._jobs else None
+        self.running = job.label if job else None
+        self.state_changed.emit()
+        if job is None:
+            return
+        snapshot = self.snapshot
+
+        def done(answer: Any) -> None:
+            try:
+                job.done(answer)
+            finally:
+                self._start_next()
+
+        def failed(message: str) -> None:
+            self.failed.emit(f"{job.label} failed: {message}")
+            self._start_next()
+
+        self._worker.submit(lambda: job.work(snapshot), done, failed)

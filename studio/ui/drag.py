@@ -1,0 +1,253 @@
+"""Dragging ops within and between views, with a preview of what the drop would do.
+
+This follows the pointer itself rather than through QDrag, which blocks, and does nothing offscreen.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from html import escape
+from typing import Protocol
+
+from PySide6.QtCore import QEvent, QObject, QPoint, Qt
+from PySide6.QtGui import QKeyEvent, QMouseEvent
+from PySide6.QtWidgets import QApplication, QLabel, QWidget
+
+from studio.engine.edit.moves import OntoDevice, OntoPartition, Target, move
+from studio.engine.evaluate import evaluate
+from studio.engine.outline import describe
+from studio.model.arrays import NONE, Flags, Ints
+from studio.model.errors import counted
+from studio.model.result import Result
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.figures import FIGURES
+from studio.ui.selection import Selection
+from studio.ui.worker import Worker
+
+EXACT_KEYS = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.AltModifier
+ADDING_KEYS = Qt.KeyboardModifier.ControlModifier
+HINT_WIDTH = 380
+
+
+class DropSite(Protocol):
+    def viewport(self) -> QWidget: ...
+
+    def target_at(self, point: QPoint) -> Target | None: ...
+
+    def show_target(self, target: Target | None, dragging: bool) -> None: ...
+
+
+def target_name(result: Result, target: Target) -> str:
+    if isinstance(target, OntoDevice):
+        return f"to {result.project.cluster.devices[target.device].name}"
+    if isinstance(target, OntoPartition):
+        return f"into {result.project.plan.partitions[target.partition].name}"
+    return "to a new partition"
+
+
+def move_selection(document: Document, target: Target) -> None:
+    result, ops = document.result, document.selection.ops
+    if result and len(ops):
+        label = f"Move {describe(result.project.graph, ops)} {target_name(result, target)}"
+        document.edit_as_shown(label, lambda project: move(project, ops, target).project)
+
+
+@dataclass(frozen=True, eq=False)
+class _Preview:
+    moved: Flags
+    lines: list[str]
+    """As HTML."""
+
+
+def _preview(before: Result, ops: Ints, target: Target) -> _Preview:
+    graph = before.project.graph
+    made = move(before.project, ops, target)
+    if made.project is before.project:
+        return _Preview(Selection(ops).mask(len(graph)), ["Nothing would move."])
+    after = evaluate(made.project)
+    others = (made.moved & ~Selection(ops).mask(len(graph))).nonzero()[0]
+    lines = []
+    if len(others):
+        brought = escape(f"{counted(len(others), 'more op')} ({describe(graph, others)})")
+        lines.append(f"Brings {brought}, to avoid a cycle. Hold Shift to move only the selection.")
+    if (pieces := len(after.placement.partitions)) != len(before.placement.partitions):
+        lines.append(f"Partitions: {len(before.placement.partitions)} → {pieces}")
+    for figure in FIGURES[:2]:
+        change, color = figure.change(before, after)
+        lines.append(f'{figure.title}: {figure.text(after)} <span style="color:{color.name()}">{change}</span>')
+    lines += (
+        f'<span style="color:{theme.BAD.name()}">{escape(problem.message)}</span>' for problem in after.problems[:1]
+    )
+    return _Preview(made.moved, lines)
+
+
+class Dragging(QObject):
+    """Between `begin` and the drop, this takes the application's mouse and key events."""
+
+    def __init__(self, document: Document, window: QWidget) -> None:
+        super().__init__(window)
+        self.sites: list[DropSite] = []
+        self.active = False
+        self._document, self._window = document, window
+        self._worker = Worker(self)
+        self._target: Target | None = None
+        self._pointer = QPoint()
+        self.hint = QLabel(window, textFormat=Qt.TextFormat.RichText, wordWrap=True)
+        self.hint.hide()
+        self.hint.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.hint.setStyleSheet(f"background: white; border: 1px solid {theme.ACCENT.name()}; padding: 6px")
+        document.changed.connect(self.cancel)
+
+    @property
+    def previewing(self) -> bool:
+        return self._worker.busy
+
+    def begin(self, event: QMouseEvent) -> None:
+        if self.active or not len(self._document.selection.ops):
+            return
+        self.active, self._target = True, None
+        QApplication.setOverrideCursor(Qt.CursorShape.ClosedHandCursor)
+        _application().installEventFilter(self)
+        self._say([])
+        self._follow(event.globalPosition().toPoint(), event.modifiers())
+
+    def cancel(self) -> None:
+        if not self.active:
+            return
+        self.active = False
+        _application().removeEventFilter(self)
+        QApplication.restoreOverrideCursor()
+        self._worker.drop_pending()
+        self.hint.hide()
+        for site in self.sites:
+            site.show_target(None, dragging=False)
+        self._document.mark(None)
+
+    def close(self) -> bool:
+        self.cancel()
+        return self._worker.stop()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        kind = event.type()
+        if not watched.isWidgetType():
+            return False
+        if isinstance(event, QMouseEvent) and kind == QEvent.Type.MouseMove:
+            self._follow(event.globalPosition().toPoint(), event.modifiers())
+        elif isinstance(event, QMouseEvent) and kind == QEvent.Type.MouseButtonRelease:
+            self._follow(event.globalPosition().toPoint(), event.modifiers())
+            self.cancel()
+            if self._target:
+                move_selection(self._document, self._target)
+        elif isinstance(event, QKeyEvent):
+            self._key(event)
+        elif kind == QEvent.Type.MouseButtonPress:
+            self.cancel()
+        else:
+            if kind == QEvent.Type.WindowDeactivate and watched is self._window:
+                self.cancel()
+            return False
+        return True
+
+    def _key(self, event: QKeyEvent) -> None:
+        event.accept()  # For a ShortcutOverride, this keeps the menus' shortcuts out.
+        pressed = event.type() == QEvent.Type.KeyPress
+        if event.key() == Qt.Key.Key_Escape and pressed:
+            self.cancel()
+        elif event.key() in (Qt.Key.Key_Shift, Qt.Key.Key_Alt) and event.type() != QEvent.Type.ShortcutOverride:
+            self._follow(self._pointer, EXACT_KEYS if pressed else Qt.KeyboardModifier.NoModifier)
+
+    def _follow(self, pointer: QPoint, keys: Qt.KeyboardModifier) -> None:
+        self._pointer, target = pointer, None
+        for site in self.sites:
+            area = site.viewport()
+            if area.isVisible() and area.rect().contains(point := area.mapFromGlobal(pointer)):
+                target = site.target_at(point)
+        if isinstance(target, OntoPartition):
+            target = replace(target, exactly=bool(keys & EXACT_KEYS))
+        for site in self.sites:
+            site.show_target(target, dragging=True)
+        if target != self._target:
+            self._target = target
+            self._request_preview()
+        self._place_hint()
+
+    def _request_preview(self) -> None:
+        result, ops, target = self._document.result, self._document.selection.ops, self._target
+        self._worker.drop_pending()
+        self._document.mark(None)
+        self._say([])
+        if result and target:
+            self._worker.submit(lambda: _preview(result, ops, target), self._show, lambda why: self._say([escape(why)]))
+
+    def _show(self, preview: _Preview) -> None:
+        self._document.mark(preview.moved | self._document.marks)
+        self._say(preview.lines)
+
+    def _say(self, lines: list[str]) -> None:
+        result = self._document.result
+        if result is None:
+            return
+        what = describe(result.project.graph, self._document.selection.ops)
+        where = target_name(result, self._target) if self._target else ""
+        advice = [] if self._target else ["Drop on a device, a partition or empty space. Esc cancels."]
+        self.hint.setText("<br>".join([f"<b>{escape(f'Move {what} {where}')}</b>", *lines, *advice]))
+        self.hint.setWordWrap(False)
+        width = min(self.hint.sizeHint().width(), HINT_WIDTH)
+        self.hint.setWordWrap(True)
+        self.hint.resize(width, self.hint.heightForWidth(width))
+        self._place_hint()
+
+    def _place_hint(self) -> None:
+        pointer, size, room = self._window.mapFromGlobal(self._pointer), self.hint.size(), self._window.size()
+        x, y = pointer.x() + 18, pointer.y() + 18
+        self.hint.move(
+            x if x + size.width() <= room.width() else pointer.x() - 12 - size.width(),
+            y if y + size.height() <= room.height() else pointer.y() - 12 - size.height(),
+        )
+        self.hint.show()
+        self.hint.raise_()
+
+
+def _application() -> QObject:
+    application = QApplication.instance()
+    assert application is not None
+    return application
+
+
+class Grip:
+    """The press, move and release by which a view selects things and starts to drag them."""
+
+    def __init__(self, document: Document, dragging: Dragging) -> None:
+        self._document, self._dragging = document, dragging
+        self._pressed_at: QPoint | None = None
+        self._on_click: Callable[[], None] | None = None
+
+    def press(self, event: QMouseEvent, hit: Selection) -> None:
+        """A press inside a selection of ops leaves it be, so that it can be dragged whole; the release narrows it."""
+        document, self._pressed_at, self._on_click = self._document, event.position().toPoint(), None
+        if event.modifiers() & ADDING_KEYS:
+            document.select(document.selection.toggled(hit))
+        elif document.selection.covers(hit) and document.selection.partition == document.selection.device == NONE:
+            self._on_click = lambda: document.select(hit)
+        else:
+            document.select(hit)
+
+    def point_at(self, hit: Selection | None) -> None:
+        """A context menu acts on what is under it, or on the selection if that is part of it."""
+        selection = self._document.selection
+        if hit and (not selection.covers(hit) or NONE not in (hit.partition, selection.device) or hit.device != NONE):
+            self._document.select(hit)
+
+    def move(self, event: QMouseEvent) -> bool:
+        """Whether the event belongs to a press that this grip holds."""
+        if self._pressed_at is None or not event.buttons() & Qt.MouseButton.LeftButton:
+            return False
+        if (event.position().toPoint() - self._pressed_at).manhattanLength() >= QApplication.startDragDistance():
+            self._pressed_at = self._on_click = None
+            self._dragging.begin(event)
+        return True
+
+    def release(self) -> None:
+        on_click, self._pressed_at, self._on_click = self._on_click, None, None
+        if on_click:
+            on_click()

@@ -1,0 +1,156 @@
+"""What there is to say about a task, some ops, a partition or a device, for tooltips and the inspector."""
+
+from collections import Counter
+
+import numpy as np
+
+from studio.engine.outline import describe
+from studio.model.arrays import NONE, Ints
+from studio.model.cluster import UNLIMITED
+from studio.model.errors import counted, listing
+from studio.model.graph import UNSIZED, Graph
+from studio.model.result import Result
+from studio.model.timeline import Activity, TimeSource
+from studio.model.units import SIZE, TIME, WORK
+from studio.ui.selection import Selection
+from studio.workflow.report import time_sources
+
+Sheet = tuple[str, list[tuple[str, str]]]
+"""A title, and facts by name."""
+
+MAX_TENSORS_LISTED = 8
+
+
+def of_selection(result: Result, selection: Selection) -> Sheet:
+    if selection.task != NONE:
+        title, facts = of_task(result, selection.task)
+        tasks = result.timeline.tasks
+        is_op = tasks.activity[selection.task] != Activity.TRANSFER
+        return title, facts + (_op_details(result.graph, int(tasks.op[selection.task])) if is_op else [])
+    if selection.partition != NONE:
+        return of_partition(result, selection.partition)
+    if selection.device != NONE:
+        return of_device(result, selection.device)
+    if not len(selection.ops):
+        return of_model(result)
+    title, facts = of_ops(result, selection.ops)
+    if selection.problem:
+        return "Problem", [("Why", selection.problem.message), ("Ops", title)]
+    return title, facts + (_op_details(result.project.graph, int(selection.ops[0])) if len(selection.ops) == 1 else [])
+
+
+def in_brief(result: Result, selection: Selection) -> Sheet:
+    return of_task(result, selection.task) if selection.task != NONE else of_selection(result, selection)
+
+
+def of_model(result: Result) -> Sheet:
+    graph = result.graph
+    unsized = int((graph.tensors.sizes == UNSIZED).sum())
+    return graph.name, [
+        ("Ops", f"{len(graph):,}" + (f", {graph.constant.sum():,} constant" if graph.constant.any() else "")),
+        ("Weights", SIZE.format(graph.weight_bytes)),
+        ("Products", WORK.format(graph.matmul_flops)),
+        ("Op times", time_sources(result)),
+        *([("Unsized", counted(unsized, "tensor"))] if unsized else []),
+    ]
+
+
+def of_task(result: Result, task: int) -> Sheet:
+    timeline, tasks, devices = result.timeline, result.timeline.tasks, result.project.cluster.devices
+    source = TimeSource(tasks.time_source[task]).name.lower()
+    where = devices[tasks.device[task]].name
+    if tasks.peer_stream[task] != NONE:
+        where += f" → {devices[tasks.peer_stream[task] // len(tasks.slots)].name}"
+    facts = [("Kind", result.task_kind(task)), ("Time", f"{TIME.format(tasks.duration[task])}, {source}")]
+    facts += [("Start", TIME.format(timeline.start[task])), ("On", where)]
+    if tasks.activity[task] != Activity.COMPUTE:
+        facts.append(("Size", SIZE.format(tasks.bytes[task])))
+    if result.project.settings.microbatches > 1:
+        facts.append(("Request", f"#{tasks.microbatch[task]}"))
+    cause = int(timeline.waited_for[task])
+    while cause != NONE and not tasks.duration[cause]:
+        cause = int(timeline.waited_for[cause])
+    if cause != NONE:
+        facts.append(("Waited for", f"{result.task_name(cause)} ({result.task_kind(cause)})"))
+    return result.task_name(task), facts
+
+
+def of_ops(result: Result, ops: Ints) -> Sheet:
+    graph, plan = result.project.graph, result.project.plan
+    time, total = result.source_time_us[ops].sum(), result.source_time_us.sum()
+    derived = np.flatnonzero(Selection(ops).mask(len(graph))[result.origin])
+    sources = [TimeSource(source).name.lower() for source in np.unique(result.op_time_source[derived])]
+    partitions = np.unique(result.source_partition[ops]).tolist()
+    kinds = Counter(graph.kinds.codes[ops].tolist()).most_common()
+    facts = [
+        ("Time", f"{TIME.format(time)}, {time / total if total else 0:.1%} of all"),
+        ("Source", ", ".join(sources)),
+    ]
+    facts.append(
+        ("In", listing((f"{plan.partitions[p].name} on {result.device_names(p)}" for p in partitions), most=3))
+    )
+    if len(ops) == 1:
+        return describe(graph, ops), [("Kind", graph.kinds[int(ops[0])]), *facts]
+    tensors, read = result.graph.tensors, np.unique(result.graph.inputs.take(derived).items)
+    facts.append(("Weights", SIZE.format(tensors.bytes[read][tensors.is_weight[read]].sum())))
+    facts.append(("Work", WORK.format(float(np.nansum(result.graph.flops[derived])))))
+    facts.append(("Ops", f"{len(ops):,}: " + listing((f"{n} {graph.kinds.names[kind]}" for kind, n in kinds), most=4)))
+    if pinned := int(plan.pinned[ops].sum()):
+        facts.append(("Pinned", counted(pinned, "op")))
+    return describe(graph, ops), facts
+
+
+def _op_details(graph: Graph, op: int) -> list[tuple[str, str]]:
+    def tensors(side: Ints) -> str:
+        lines = [tensor_line(graph, tensor) for tensor in side[:MAX_TENSORS_LISTED].tolist()]
+        return "\n".join(lines + [f"and {len(side) - len(lines):,} more"] * (len(side) > len(lines)))
+
+    facts = [
+        ("Module", graph.modules[op]),
+        ("Work", "unknown" if np.isnan(graph.flops[op]) else WORK.format(graph.flops[op])),
+        ("Constant", "goes with each partition that reads it" if graph.constant[op] else ""),
+        ("Inputs", tensors(graph.inputs[op])),
+        ("Outputs", tensors(graph.outputs[op])),
+        *((name, str(value)[:200]) for name, value in graph.attributes.get(op, {}).items()),
+    ]
+    return [fact for fact in facts if fact[1]]
+
+
+def tensor_line(graph: Graph, tensor: int) -> str:
+    tensors, shape = graph.tensors, graph.tensors.shapes[tensor]
+    size = "size unknown" if tensors.sizes[tensor] == UNSIZED else SIZE.format(tensors.sizes[tensor])
+    form = "" if shape is None else f"{tensors.dtypes[tensor]} {'×'.join(map(str, shape)) or 'scalar'}, "
+    return f"{tensors.names[tensor]}: {form}{size}"
+
+
+def of_partition(result: Result, position: int) -> Sheet:
+    partition, figures = result.project.plan.partitions[position], result.placement.partitions[position]
+    ops = result.members[position]
+    facts = [
+        ("On", f"{result.device_names(position)} ({figures.backend})"),
+        ("Time", TIME.format(result.source_time_us[ops].sum())),
+        ("Ops", f"{len(ops):,}" + (f": {describe(result.project.graph, ops)}" if len(ops) else "")),
+        ("Memory", SIZE.format(figures.memory_bytes)),
+        ("Weights", SIZE.format(figures.weight_bytes)),
+        ("Inputs", SIZE.format(figures.input_bytes)),
+        ("Outputs", SIZE.format(figures.output_bytes)),
+    ]
+    facts += [("Copies", str(partition.replication))] * (partition.replication > 1)
+    facts += [("Exec. units", str(partition.execution_units))] * bool(partition.execution_units)
+    return partition.name, [*facts, *partition.options]
+
+
+def capacity_text(memory: int) -> str:
+    return "no limit" if memory == UNLIMITED else SIZE.format(memory)
+
+
+def of_device(result: Result, position: int) -> Sheet:
+    device, figures = result.project.cluster.devices[position], result.devices[position]
+    is_bottleneck = figures.load_us == result.bottleneck_us > 0
+    return f"{device.name} ({device.backend})", [
+        ("Load", TIME.format(figures.load_us) + (", the bottleneck" if is_bottleneck else "")),
+        ("Compute", TIME.format(figures.compute_us)),
+        ("Comm", f"{TIME.format(figures.comm_us)}, {TIME.format(figures.exposed_comm_us)} exposed"),
+        ("Memory", f"{SIZE.format(figures.memory_bytes)} of {capacity_text(device.memory)}"),
+        ("Peak", f"{SIZE.format(figures.peak_bytes)} at {TIME.format(figures.peak_at_us)}"),
+    ]

@@ -1,0 +1,61 @@
+"""The headline figures, and how to tell their change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PySide6.QtGui import QColor
+
+from studio.model.result import Result
+from studio.model.units import SIZE, TIME, rounded
+from studio.ui import theme
+
+NOTICEABLE_CHANGE = 0.0005
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    meaning: str
+    value: Callable[[Result], float]
+    format: Callable[[float], str]
+    more_is_better: bool = False
+
+    def text(self, result: Result) -> str:
+        return self.format(self.value(result))
+
+    def change(self, before: Result, after: Result) -> tuple[str, QColor]:
+        old, new = self.value(before), self.value(after)
+        if abs(new - old) <= NOTICEABLE_CHANGE * old:
+            return "no change", theme.MUTED
+        color = theme.GOOD if (new > old) == self.more_is_better else theme.BAD
+        if not old:
+            return "▲ from 0", color
+        size = f"{rounded(new / old)}×" if new >= 3 * old else f"{abs(new / old - 1):.1%}"
+        return f"{'▲' if new > old else '▼'} {size}", color
+
+
+FIGURES = (
+    Figure("Latency", "When the first request is done.", lambda result: result.latency_us, TIME.format),
+    Figure(
+        "Throughput",
+        "Requests per second through a full pipeline: one over the load of the busiest stream.",
+        lambda result: result.throughput,
+        lambda rate: f"{rounded(rate)} /s",
+        more_is_better=True,
+    ),
+    Figure(
+        "Makespan", "When all that the timeline shows is done.", lambda result: result.timeline.makespan, TIME.format
+    ),
+    Figure(
+        "Exposed comm",
+        "Communication while the device computes nothing, on the device where there is most.",
+        lambda result: result.exposed_comm_us,
+        TIME.format,
+    ),
+    Figure(
+        "Memory",
+        "Weights, inputs and outputs of the partitions on the device that holds most.",
+        lambda result: max(result.placement.memory_bytes),
+        SIZE.format,
+    ),
+)

@@ -1,0 +1,162 @@
+"""Opening, saving and exporting from the window."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from re import sub
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
+
+from studio.formats import project_file
+from studio.model.errors import InputError
+from studio.model.project import Project
+from studio.model.result import Result
+from studio.ui.dialogs.asking import ask, choose, file_to_write, files_to_open
+from studio.ui.dialogs.dimensions import DimensionsDialog
+from studio.ui.document import Document, Snapshot
+from studio.workflow.examples import EXAMPLES
+from studio.workflow.opening import Gathered, Opened, Request, assemble, gather
+
+DEFAULT_REQUESTS = 4
+"""For a new model in the window, so that the timeline shows a pipeline."""
+
+EXAMPLE_NOTE = "This is an example. Drag a layer onto another device, or drop your own model and profile on the window."
+
+Write = Callable[[Result, Path, list[str]], None]
+
+
+class Files(QObject):
+    told = Signal(str)
+    """Something was written; for the status bar."""
+    warned = Signal(str)
+
+    def __init__(self, document: Document, window: QWidget) -> None:
+        super().__init__(window)
+        self._document, self._window = document, window
+        self._folder = Path.cwd()
+        self._example_cluster: object = None
+
+    def choose_and_open(self, title: str = "Open a model, a project, a profile, devices or a plan") -> None:
+        files_to_open(self._window, title, self._folder, self.open_paths)
+
+    def open_paths(self, paths: list[str]) -> None:
+        self._folder = Path(paths[0]).parent
+        self.open(Request(files=paths))
+
+    def open(self, request: Request) -> None:
+        """A model replaces what is open. Profiles, devices and plans alone are applied to it, as one undoable edit."""
+        self._document.run("Opening", lambda _: _read(request), lambda read: self._gathered(*read))
+
+    def open_example(self, name: str, changes: Request | None = None) -> None:
+        """Options that `changes` sets come before the example's own."""
+        example, changes = EXAMPLES[name], changes or Request()
+        request = replace(
+            changes,
+            files=example.files,
+            devices=changes.devices or example.devices,
+            profile_device=changes.profile_device or example.profile_device,
+            dims={**example.dims, **changes.dims},
+            settings={**example.settings, **changes.settings},
+        )
+
+        def make() -> Opened:
+            project = assemble(gather(request)).project
+            self._example_cluster = None if changes.devices else project.cluster
+            return Opened(project, [EXAMPLE_NOTE])
+
+        self.unless_unsaved(lambda: self._document.open("Opening the example", make))
+
+    def unless_unsaved(self, proceed: Callable[[], None]) -> None:
+        if self._document.modified:
+            answers = {"Save": lambda: self.save(then=proceed), "Discard": proceed}
+            choose(self._window, "Unsaved changes", f"Save the changes to {self._stem()}?", answers)
+        else:
+            proceed()
+
+    def save(self, then: Callable[[], None] = lambda: None) -> None:
+        self._save_to(self._document.path, then) if self._document.path else self.save_as(then)
+
+    def save_as(self, then: Callable[[], None] = lambda: None) -> None:
+        kinds = {".studio": "Partition Studio project"}
+        file_to_write(
+            self._window, "Save the project", self._folder / self._stem(), kinds, lambda path: self._save_to(path, then)
+        )
+
+    def export(self, title: str, kinds: dict[str, str], write: Write) -> None:
+        file_to_write(self._window, title, self._folder / self._stem(), kinds, partial(self.export_to, write=write))
+
+    def export_to(self, path: Path, write: Write) -> None:
+        def work(snapshot: Snapshot | None) -> list[str]:
+            notes: list[str] = []
+            write(_required(snapshot).result, path, notes)
+            return notes
+
+        def done(notes: list[str]) -> None:
+            self._folder = path.parent
+            self.told.emit(f"Exported {path}")
+            if notes:
+                self.warned.emit(f"Exported {path.name}. Note: {' '.join(notes)}")
+
+        self._document.run("Export", work, done)
+
+    def _stem(self) -> str:
+        document = self._document
+        name = document.path.stem if document.path else document.result.graph.name if document.result else ""
+        return sub(r"[^\w.+-]+", "_", name).strip("._")[:80] or "model"
+
+    def _gathered(self, gathered: Gathered, measured: dict[str, int]) -> None:
+        if gathered.model is None:
+            self._document.edit("Open", lambda project: assemble(gathered, project))
+            if self._document.snapshot is None:
+                self._document.failed.emit("There is no model to apply that to; open one first, or together with it.")
+            return
+        source, known = gathered.source, measured | dict(gathered.request.dims)
+        if source is None or all(name in known for name in source.dims):
+            self.unless_unsaved(lambda: self._replace_model(gathered))
+            return
+        dialog = DimensionsDialog(self._window, source, known)
+
+        def sized() -> None:
+            request = replace(gathered.request, dims={**gathered.request.dims, **dialog.dims()})
+            self.unless_unsaved(lambda: self._replace_model(replace(gathered, request=request)))
+
+        ask(dialog, sized)
+
+    def _replace_model(self, gathered: Gathered) -> None:
+        """A new model stays on the user's own devices, but not on the example's."""
+        current = self._document.result.project if self._document.result else None
+        if current and current.cluster is self._example_cluster:
+            current = None
+        path = None
+        if gathered.source:
+            settings = {"microbatches": DEFAULT_REQUESTS, **gathered.request.settings}
+            gathered = replace(gathered, request=replace(gathered.request, settings=settings))
+        elif gathered.model and gathered.request == Request(files=gathered.request.files[:1]):
+            path = gathered.model.path
+        self._document.open("Opening", lambda: assemble(gathered, current), path)
+
+    def _save_to(self, path: Path, then: Callable[[], None]) -> None:
+        def work(snapshot: Snapshot | None) -> Project:
+            project_file.save(_required(snapshot).project, path)
+            return _required(snapshot).project
+
+        def done(project: Project) -> None:
+            self._folder = path.parent
+            self._document.mark_saved(project, path)
+            self.told.emit(f"Saved {path}")
+            then()
+
+        self._document.run("Saving", work, done)
+
+
+def _read(request: Request) -> tuple[Gathered, dict[str, int]]:
+    gathered = gather(request)
+    return gathered, gathered.measured_dims()
+
+
+def _required(snapshot: Snapshot | None) -> Snapshot:
+    if snapshot is None:
+        raise InputError("nothing is open.")
+    return snapshot

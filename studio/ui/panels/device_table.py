@@ -1,0 +1,113 @@
+"""The editable table of devices."""
+
+from functools import reduce
+from typing import Any
+
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtWidgets import QFrame, QTableView
+
+from studio.engine.edit.devices import change_device
+from studio.model.cluster import Device
+from studio.model.project import Project
+from studio.ui.document import Document
+from studio.ui.panels.device_columns import Column, columns, main_dtype
+from studio.ui.text import tooltip
+
+Index = QModelIndex | QPersistentModelIndex
+Role = Qt.ItemDataRole
+_ROOT = QModelIndex()
+
+
+class DeviceModel(QAbstractTableModel):
+    """An edit to a row that is selected with others goes to all of them, but for the name."""
+
+    def __init__(self, document: Document, table: "DeviceTable") -> None:
+        super().__init__(table)
+        self.devices: tuple[Device, ...] = ()
+        self.columns: tuple[Column, ...] = columns("float32")
+        self._document, self._table, self._dtype = document, table, "float32"
+        document.changed.connect(self._refresh)
+
+    def rowCount(self, parent: Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.devices)
+
+    def columnCount(self, parent: Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
+        if orientation == Qt.Orientation.Vertical:
+            return str(section) if role == Role.DisplayRole else None
+        column = self.columns[section]
+        if role == Role.ToolTipRole and column.meaning:
+            return tooltip(column.meaning)
+        return column.title if role == Role.DisplayRole else None
+
+    def data(self, index: Index, role: int = Role.DisplayRole) -> Any:
+        if role not in (Role.DisplayRole, Role.EditRole, Role.CheckStateRole):
+            return None
+        value = self._value(index)
+        if isinstance(value, bool):
+            return (
+                (Qt.CheckState.Checked if value else Qt.CheckState.Unchecked) if role == Role.CheckStateRole else None
+            )
+        return None if role == Role.CheckStateRole else value
+
+    def flags(self, index: Index) -> Qt.ItemFlag:
+        ticks = index.isValid() and isinstance(self._value(index), bool)
+        return super().flags(index) | (Qt.ItemFlag.ItemIsUserCheckable if ticks else Qt.ItemFlag.ItemIsEditable)
+
+    def setData(self, index: Index, value: Any, role: int = Role.EditRole) -> bool:
+        column, selected = self.columns[index.column()], self._table.selected_rows()
+        rows = selected if index.row() in selected and index.column() else [index.row()]
+        text = ("on" if Qt.CheckState(value) == Qt.CheckState.Checked else "") if role == Role.CheckStateRole else value
+        if len(rows) == 1 and text == self._value(index):
+            return False
+        ids = [self.devices[row].id for row in rows]
+
+        def change(project: Project, device_id: int) -> Project:
+            cluster = project.cluster
+            if device_id not in cluster.position:
+                return project
+            return change_device(project, column.change(cluster.devices[cluster.position[device_id]], text))
+
+        whose = self.devices[rows[0]].name if len(rows) == 1 else f"{len(rows)} devices"
+        self._document.edit(f"Change {column.title} of {whose}", lambda project: reduce(change, ids, project))
+        return True
+
+    def _value(self, index: Index) -> str | bool:
+        return self.columns[index.column()].show(self.devices[index.row()])
+
+    def _refresh(self) -> None:
+        result = self._document.result
+        if result is None:
+            return
+        devices, dtype = result.project.cluster.devices, main_dtype(result.graph)
+        if (devices, dtype) == (self.devices, self._dtype):
+            return
+        resized = len(devices) != len(self.devices)
+        if resized:
+            self.beginResetModel()
+        self.devices, self.columns, self._dtype = devices, columns(dtype), dtype
+        if resized:
+            self.endResetModel()
+        else:
+            self.dataChanged.emit(self.index(0, 0), self.index(len(devices) - 1, len(self.columns) - 1))
+        self._table.resizeColumnsToContents()
+
+
+class DeviceTable(QTableView):
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.devices = DeviceModel(document, self)
+        self.setModel(self.devices)
+        self.setAccessibleName("Devices")
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setAlternatingRowColors(True)
+        self.setWordWrap(False)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.horizontalHeader().setResizeContentsPrecision(20)
+        self.horizontalHeader().setHighlightSections(False)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 10)
+
+    def selected_rows(self) -> list[int]:
+        return sorted({index.row() for index in self.selectedIndexes()})

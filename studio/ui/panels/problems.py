@@ -1,0 +1,49 @@
+"""Why the plan is invalid, then warnings, then what was noted on opening."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QListWidget, QListWidgetItem
+
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.selection import Selection
+from studio.ui.text import sentence, tooltip
+from studio.workflow.advice import ignored_speeds
+
+
+class ProblemList(QListWidget):
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._document = document
+        self.setAccessibleName("Problems")
+        self.setWordWrap(True)
+        self.setFont(theme.font(11))
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
+        self.itemClicked.connect(self._show_cause)
+        self.itemActivated.connect(self._show_cause)
+        document.changed.connect(self._refresh)
+
+    def _refresh(self) -> None:
+        self.clear()
+        snapshot = self._document.snapshot
+        if snapshot is None:
+            return
+        for problem in snapshot.problems:
+            self._add("✕", problem.message, theme.BAD)
+        if not snapshot.problems:
+            self._add("✓", "The plan is valid.", theme.GOOD)
+        for warning in (*snapshot.result.warnings, *ignored_speeds(snapshot.result, self._document.previous)):
+            self._add("⚠", warning, theme.WARNING)
+        for note in snapshot.history.state.notes:
+            self._add("·", sentence(note), theme.MUTED)
+
+    def _add(self, mark: str, text: str, color: QColor) -> None:
+        item = QListWidgetItem(f"{mark} {text}", self)
+        item.setForeground(color)
+        item.setToolTip(tooltip(text))
+
+    def _show_cause(self, item: QListWidgetItem) -> None:
+        snapshot = self._document.snapshot
+        if snapshot and self.row(item) < len(snapshot.problems):
+            self._document.select(Selection.of_problem(snapshot.result, snapshot.problems[self.row(item)]))

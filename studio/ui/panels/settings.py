@@ -1,0 +1,138 @@
+"""Dimensions, precision, requests in flight, and how the profile is used."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtWidgets import QComboBox, QFormLayout, QFrame, QScrollArea, QSpinBox, QWidget
+
+from studio.formats.presets import preset_device, preset_names
+from studio.model.cluster import Device
+from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, PRECISIONS, Project
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.fields import choice_box, count_box, select_choice
+from studio.ui.text import plain_label, tooltip
+from studio.workflow.opening import Opened
+from studio.workflow.report import time_sources
+from studio.workflow.sizing import MAX_DIM, with_dims
+
+_TIMES = {"scaled": "Scaled", "measured": "Measured", "estimated": "Estimated"}
+_MEANINGS = {
+    "precision": "Replaces every floating-point type in the graph.",
+    "microbatches": "Requests, or microbatches, in flight. With several, the timeline shows a pipeline.",
+    "contexts": "How many sets of inputs and outputs each partition holds in memory.",
+    "times": "Scaled: the profile's times follow each device's speed and the current shapes. "
+    "Measured: they hold as they are. Estimated: the profile is left aside for the roofline.",
+}
+
+
+class SettingsPanel(QScrollArea):
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._document = document
+        self.dims: dict[str, QSpinBox] = {}
+        self.fields: dict[str, QSpinBox | QComboBox] = {}
+        self.measured_on = choice_box({})
+        self._ties: list[Device | None] = []
+        self._summary = plain_label(color=theme.MUTED, wrap=True)
+        page = QWidget()
+        self._form = QFormLayout(page)
+        self._form.setContentsMargins(8, 8, 8, 4)
+        self._form.setVerticalSpacing(4)
+        self._add("Precision", "precision", choice_box({"": "As in the model", **{name: name for name in PRECISIONS}}))
+        self._add("Requests", "microbatches", count_box(MAX_MICROBATCHES))
+        self._add("Contexts", "contexts", count_box(MAX_CONTEXTS))
+        self._add("Op times", "times", choice_box(_TIMES))
+        self._form.addRow("Measured on", self.measured_on)
+        self._form.addRow(self._summary)
+        self.measured_on.setToolTip(tooltip("The device type that the profile is tied to; others get scaled times."))
+        self.measured_on.activated.connect(self._tie)
+        self.setWidget(page)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setEnabled(False)
+        document.opened.connect(self._make_dim_rows)
+        document.changed.connect(self._refresh)
+        document.failed.connect(self._refresh)
+
+    def _add(self, title: str, name: str, field: QSpinBox | QComboBox) -> None:
+        def change(value: Any) -> None:
+            self._document.edit(
+                f"Change {title.lower()}",
+                lambda project: replace(project, settings=replace(project.settings, **{name: value})),
+                supersedes=True,
+            )
+
+        self.fields[name] = field
+        field.setToolTip(tooltip(_MEANINGS[name]))
+        self._form.addRow(title, field)
+        if isinstance(field, QSpinBox):
+            field.valueChanged.connect(change)
+        else:
+            field.currentIndexChanged.connect(lambda _: change(field.currentData()))
+
+    def _make_dim_rows(self) -> None:
+        for box in self.dims.values():
+            self._form.removeRow(box)
+        self.dims = {
+            name: count_box(MAX_DIM) for name in (self._document.result.project.dims if self._document.result else ())
+        }
+        for row, (name, box) in enumerate(self.dims.items()):
+            label = plain_label(self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, 110))
+            box.setToolTip(tooltip(f"The model's symbolic dimension {name}."))
+            box.valueChanged.connect(partial(self._resize, name))
+            self._form.insertRow(row, label, box)
+        self.setEnabled(True)
+
+    def _resize(self, name: str, value: int) -> None:
+        def change(project: Project) -> Opened:
+            notes: list[str] = []
+            return Opened(with_dims(project, {name: value}, notes), notes)
+
+        self._document.edit(f"Change {name}", change, supersedes=True)
+
+    def _tie(self, row: int) -> None:
+        device = self._ties[row]
+        self._document.edit(
+            "Tie the profile",
+            lambda project: replace(project, profile=project.profile and replace(project.profile, device=device)),
+        )
+
+    def _refresh(self) -> None:
+        result = self._document.result
+        if result is None:
+            return
+        project, profile = result.project, result.project.profile
+        values = [(box, project.dims[name]) for name, box in self.dims.items()]
+        for field, value in [
+            *values,
+            *((field, getattr(project.settings, name)) for name, field in self.fields.items()),
+        ]:
+            with QSignalBlocker(field):
+                if isinstance(field, QComboBox):
+                    select_choice(field, value)
+                elif field.value() != value and not self._document.has_waiting_edits:
+                    field.setValue(value)
+        self._form.setRowVisible(self.fields["times"], profile is not None)
+        self._form.setRowVisible(self.measured_on, profile is not None)
+        self.measured_on.setEnabled(project.settings.times == "scaled")
+        if profile:
+            self._offer_ties(project, profile.device)
+        about = (
+            f"The profile is {profile.coverage:.1%} placed." if profile else "Drop a profile here for measured ones."
+        )
+        self._summary.setText(f"Times: {time_sources(result)}. {about}")
+
+    def _offer_ties(self, project: Project, tied: Device | None) -> None:
+        types = {device.speed: device for device in reversed(project.cluster.devices)}
+        presets = [replace(preset_device(name), name=name) for name in preset_names()]
+        others = [device for device in (*reversed(types.values()), *presets) if device != tied]
+        ties: list[Device | None] = [None, *([tied] if tied else []), *others]
+        if ties != self._ties:
+            self._ties = ties
+            self.measured_on.clear()
+            self.measured_on.addItems([device.name if device else "Any device" for device in ties])
+        self.measured_on.setCurrentIndex(1 if tied else 0)

@@ -1,0 +1,201 @@
+"""Devices, their partitions, and those down to single ops."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from PySide6.QtCore import QItemSelectionModel, QPoint, QSize, Qt
+from PySide6.QtGui import QContextMenuEvent, QIcon, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
+from PySide6.QtWidgets import QApplication, QFrame, QHeaderView, QTreeWidget, QTreeWidgetItem
+
+from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
+from studio.engine.outline import Branch, children
+from studio.model.arrays import NONE
+from studio.model.result import Result
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.drag import Dragging
+from studio.ui.selection import Selection
+from studio.ui.text import tooltip
+
+Key = tuple[str, ...]
+DEVICES_OPEN_BY_DEFAULT = 16
+ROW_HEIGHT = 20
+
+
+@cache
+def swatch(color: int) -> QIcon:
+    square = QPixmap(11, 11)
+    square.fill(theme.partition_color(color))
+    return QIcon(square)
+
+
+class Node(QTreeWidgetItem):
+    def __init__(self, key: Key, selection: Selection, time_us: float, target: Target, branch: Branch | None) -> None:
+        super().__init__([key[-1], TIME.format(time_us)])
+        self.key, self.selection, self.target, self.branch = key, selection, target, branch
+        self.setToolTip(0, tooltip(key[-1]))
+        self.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.setForeground(1, theme.MUTED)
+        self.setSizeHint(0, QSize(0, ROW_HEIGHT))
+        if branch and not branch.is_op and len(branch.ops):
+            self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+
+
+def _nodes_under(item: QTreeWidgetItem) -> list[Node]:
+    return [child for row in range(item.childCount()) if isinstance(child := item.child(row), Node)]
+
+
+class PlanTree(QTreeWidget):
+    def __init__(self, document: Document, dragging: Dragging) -> None:
+        super().__init__()
+        self._document, self._dragging = document, dragging
+        self._opened: dict[Key, bool] = {}
+        self._target: Target | None = None
+        self._pressed_at: QPoint | None = None
+        self._syncing = False
+        self.setAccessibleName("Devices and partitions")
+        self.setColumnCount(2)
+        self.setHeaderHidden(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setIndentation(13)
+        self.setUniformRowHeights(True)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
+        self.setDragEnabled(True)  # Makes a press inside the selection keep it; the drag itself is ours.
+        self.header().setStretchLastSection(False)
+        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.header().resizeSection(1, self.fontMetrics().horizontalAdvance("0.000 ms") + 6)
+        self.itemExpanded.connect(self._expanded)
+        self.itemCollapsed.connect(self._collapsed)
+        self.itemSelectionChanged.connect(self._publish_selection)
+        dragging.sites.append(self)
+        document.opened.connect(self._opened.clear)
+        document.changed.connect(self._rebuild)
+        document.selection_changed.connect(self._show_selection)
+
+    def nodes(self) -> Iterator[Node]:
+        """Those that are not folded away, from the top."""
+        waiting = _nodes_under(self.invisibleRootItem())[::-1]
+        while waiting:
+            node = waiting.pop()
+            yield node
+            waiting += _nodes_under(node)[::-1] if node.isExpanded() else []
+
+    def target_at(self, point: QPoint) -> Target | None:
+        node = self.itemAt(point)
+        if point.y() < 12 or point.y() > self.viewport().height() - 12:
+            bar = self.verticalScrollBar()
+            bar.setValue(bar.value() + (-1 if point.y() < 12 else 1))
+        return node.target if isinstance(node, Node) else OntoNothing()
+
+    def show_target(self, target: Target | None, dragging: bool) -> None:
+        target = OntoPartition(target.partition) if isinstance(target, OntoPartition) else target
+        if target != self._target:
+            self._target = target
+            self.viewport().update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self._target and (node := next((node for node in self.nodes() if node.target == self._target), None)):
+            with QPainter(self.viewport()) as painter:
+                box = self.visualItemRect(node)
+                painter.setPen(QPen(theme.ACCENT, 2))
+                painter.drawRect(1, box.top(), self.viewport().width() - 2, box.height())
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        super().mousePressEvent(event)
+        node = self.itemAt(event.position().toPoint())
+        grabs = event.button() == Qt.MouseButton.LeftButton and node is not None and node.isSelected()
+        self._pressed_at = event.position().toPoint() if grabs else None
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if not event.buttons() & Qt.MouseButton.LeftButton:
+            super().mouseMoveEvent(event)
+        elif self._pressed_at is not None and (
+            (event.position().toPoint() - self._pressed_at).manhattanLength() >= QApplication.startDragDistance()
+        ):
+            self._pressed_at = None
+            self._dragging.begin(event)
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        event.ignore()  # The window has the menu.
+
+    def _rebuild(self) -> None:
+        result, scrolled = self._document.result, self.verticalScrollBar().value()
+        if result is None:
+            return
+        self._syncing = True
+        self.clear()
+        for device in range(len(result.devices)):
+            node = self._device_node(result, device)
+            self.addTopLevelItem(node)
+            node.setExpanded(self._opened.get(node.key, len(result.devices) <= DEVICES_OPEN_BY_DEFAULT))
+            self._restore(node)
+        self._syncing = False
+        self.executeDelayedItemsLayout()
+        self.verticalScrollBar().setValue(scrolled)
+
+    def _device_node(self, result: Result, device: int) -> Node:
+        key = (result.project.cluster.devices[device].name,)
+        node = Node(key, Selection.of_device(result, device), result.devices[device].load_us, OntoDevice(device), None)
+        font = node.font(0)
+        font.setBold(True)
+        node.setFont(0, font)
+        for position, partition in enumerate(result.project.plan.partitions):
+            if device in result.placement.partitions[position].devices:
+                chosen = Selection.of_partition(result, position)
+                time_us = result.source_time_us[chosen.ops].sum()
+                child = Node((*key, partition.name), chosen, time_us, OntoPartition(position), Branch("", chosen.ops))
+                child.setIcon(0, swatch(partition.color))
+                node.addChild(child)
+        return node
+
+    def _restore(self, parent: Node) -> None:
+        for node in _nodes_under(parent):
+            if self._opened.get(node.key):
+                node.setExpanded(True)
+
+    def _expanded(self, node: Node) -> None:
+        result = self._document.result
+        self._opened[node.key] = True
+        if result and node.branch and not node.childCount():
+            for branch in children(result.project.graph, node.branch):
+                time_us = result.source_time_us[branch.ops].sum()
+                node.addChild(Node((*node.key, branch.label), Selection(branch.ops), time_us, node.target, branch))
+            self._restore(node)
+
+    def _collapsed(self, node: Node) -> None:
+        self._opened[node.key] = False
+
+    def _publish_selection(self) -> None:
+        if self._syncing:
+            return
+        chosen = [node.selection for node in self.selectedItems() if isinstance(node, Node)]
+        together = Selection(np.unique(np.concatenate([each.ops for each in chosen]))) if chosen else Selection()
+        self._syncing = True
+        self._document.select(chosen[0] if len(chosen) == 1 else together)
+        self._syncing = False
+
+    def _show_selection(self) -> None:
+        """The topmost rows that the selection covers."""
+        if self._syncing:
+            return
+        selection, marks = self._document.selection, self._document.marks
+        self._syncing = True
+        self.clearSelection()
+        for node in self.nodes():
+            own, parent = node.selection, node.parent()
+            if own.device != NONE or (own.partition != NONE and not len(own.ops)):
+                chosen = (own.device, own.partition) == (selection.device, selection.partition)
+            else:
+                inside_chosen = isinstance(parent, Node) and (
+                    parent.isSelected() or (parent.selection.device == NONE and marks[parent.selection.ops].all())
+                )
+                chosen = bool(marks[own.ops].all()) and not inside_chosen
+            if chosen:
+                self.setCurrentItem(
+                    node, 0, QItemSelectionModel.SelectionFlag.Select | QItemSelectionModel.SelectionFlag.Rows
+                )
+        self._syncing = False

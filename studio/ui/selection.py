@@ -1,0 +1,58 @@
+"""The one selection that all views share."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from studio.model.arrays import NONE, Flags, Ints, ints
+from studio.model.result import Problem, Result
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Source ops, and what was clicked to get them."""
+
+    ops: Ints = field(default_factory=ints)
+    task: int = NONE
+    partition: int = NONE
+    device: int = NONE
+    problem: Problem | None = None
+
+    @classmethod
+    def of_partition(cls, result: Result, partition: int) -> "Selection":
+        return cls(result.members[partition], partition=partition)
+
+    @classmethod
+    def of_device(cls, result: Result, device: int) -> "Selection":
+        held = [position for position, figures in enumerate(result.placement.partitions) if device in figures.devices]
+        return cls(np.flatnonzero(np.isin(result.source_partition, held)), device=device)
+
+    @classmethod
+    def of_problem(cls, result: Result, problem: Problem) -> "Selection":
+        return cls(np.unique(result.origin[problem.ops]), problem=problem)
+
+    def mask(self, op_count: int) -> Flags:
+        chosen = np.zeros(op_count, bool)
+        chosen[self.ops] = True
+        return chosen
+
+    def covers(self, other: "Selection") -> bool:
+        return bool(len(other.ops) and np.isin(other.ops, self.ops).all())
+
+    def toggled(self, other: "Selection") -> "Selection":
+        return Selection((np.setdiff1d if self.covers(other) else np.union1d)(self.ops, other.ops))
+
+    def carried_over(self, before: Result, after: Result) -> "Selection":
+        """After an edit the ops stay selected; a partition or a device does if it still holds just those."""
+        if before.project.graph.names != after.project.graph.names:
+            return Selection()
+        if self.device != NONE:
+            device = after.project.cluster.position.get(before.project.cluster.devices[self.device].id)
+            if device is not None and np.array_equal((kept := Selection.of_device(after, device)).ops, self.ops):
+                return kept
+        if self.partition != NONE:
+            color = before.project.plan.partitions[self.partition].color
+            for position, partition in enumerate(after.project.plan.partitions):
+                if partition.color == color and np.array_equal(after.members[position], self.ops):
+                    return Selection.of_partition(after, position)
+        return Selection(self.ops)

@@ -1,0 +1,62 @@
+"""Where the rows of a chart lie."""
+
+from dataclasses import dataclass
+
+from studio.ui.text import width_of
+from studio.ui.timeline.chart import Chart, Row, RowKind
+
+RULER_HEIGHT = 22
+CAPTION_WIDTH = 66
+DEVICE_PADDING = 3
+_ROW_HEIGHTS = {RowKind.PARTITIONS: 15, RowKind.LAYERS: 15, RowKind.OPS: 14, RowKind.COMMUNICATION: 12}
+_MOST_STRETCH = 1.8
+
+
+@dataclass(frozen=True)
+class Strip:
+    row: Row
+    top: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Band:
+    """A device's rows. Heights count from the top of the first band."""
+
+    device: int
+    top: int
+    height: int
+    strips: tuple[Strip, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    bands: tuple[Band, ...]
+    gutter: int
+
+    @property
+    def height(self) -> int:
+        return self.bands[-1].top + self.bands[-1].height
+
+    def at(self, y: float) -> tuple[Band | None, Strip | None]:
+        band = next((band for band in self.bands if band.top <= y < band.top + band.height), None)
+        strips = band.strips if band else ()
+        return band, next((strip for strip in strips if strip.top <= y < strip.top + strip.height), None)
+
+
+def lay_out(chart: Chart, room: float) -> Layout:
+    """Rows grow to use the height there is, within reason."""
+    padding = 2 * DEVICE_PADDING * len(chart.devices)
+    natural = sum(_ROW_HEIGHTS[row.kind] for rows in chart.devices for row in rows)
+    stretch = min(max((room - padding) / natural, 1.0), _MOST_STRETCH)
+    bands, y = [], 0
+    for device, rows in enumerate(chart.devices):
+        top, strips = y, []
+        y += DEVICE_PADDING
+        for row in rows:
+            strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * stretch)))
+            y += strips[-1].height
+        y += DEVICE_PADDING
+        bands.append(Band(device, top, y - top, tuple(strips)))
+    names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
+    return Layout(tuple(bands), int(min(max(names, 76), 170)) + CAPTION_WIDTH + 18)

@@ -1,0 +1,68 @@
+"""What the timeline's colours mean."""
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QColor, QPainter
+
+from studio.ui import theme
+from studio.ui.text import draw_text, width_of
+from studio.ui.timeline.chart import COLLECTIVE_COLOR, TRANSFER_COLOR, Chart
+
+LINE_HEIGHT = 20
+_SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
+
+Entry = tuple[str, QColor | None]
+
+
+def bar_color(index: int, tint: float = 0.0) -> QColor:
+    if index < 0:
+        return theme.TRANSFER if index == TRANSFER_COLOR else theme.COLLECTIVE
+    return theme.partition_color(index, tint)
+
+
+def entries(chart: Chart) -> list[Entry]:
+    """An entry with no colour is a heading."""
+    used = {int(row.color.min(initial=0)) for rows in chart.devices for row in rows}
+    talk: list[Entry] = [
+        (name, bar_color(index))
+        for name, index in (("transfer", TRANSFER_COLOR), ("collective", COLLECTIVE_COLOR))
+        if index in used
+    ]
+    compute: list[Entry] = [(part.name, bar_color(part.color)) for part in chart.result.project.plan.partitions]
+    return [*([("Communication:", None), *talk] if talk else []), ("Compute:", None), *compute]
+
+
+def _width(entry: Entry) -> float:
+    name, color = entry
+    return min(width_of(name) + 1, _LONGEST_NAME) + (_SWATCH + 4 + _GAP if color else 6)
+
+
+def wrapped(items: list[Entry], width: float, most_lines: int) -> list[list[Entry]]:
+    """What does not fit is summed up in a last entry."""
+    lines: list[list[Entry]] = [[]]
+    used = 0.0
+    for position, entry in enumerate(items):
+        last_line = len(lines) == most_lines
+        reserve = 70 if last_line and position + 1 < len(items) else 0
+        if lines[-1] and used + _width(entry) + reserve > width:
+            if last_line:
+                lines[-1].append((f"+{len(items) - position} more", None))
+                break
+            lines.append([])
+            used = 0.0
+        lines[-1].append(entry)
+        used += _width(entry)
+    return lines
+
+
+def paint_legend(painter: QPainter, lines: list[list[Entry]], left: float, top: float) -> float:
+    """Returns where the last line ends."""
+    x = left
+    for number, line in enumerate(lines):
+        x, y = left, top + number * LINE_HEIGHT
+        for name, color in line:
+            if color:
+                painter.fillRect(QRectF(round(x), y + (LINE_HEIGHT - _SWATCH) // 2, _SWATCH, _SWATCH), color)
+            box = QRectF(x + (_SWATCH + 4 if color else 0), y, _LONGEST_NAME, LINE_HEIGHT)
+            draw_text(painter, box, name, theme.INK if color else theme.MUTED)
+            x += _width((name, color))
+    return x

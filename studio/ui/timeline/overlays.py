@@ -1,0 +1,73 @@
+"""What the screen shows on top of the timeline, and an exported picture does not."""
+
+import numpy as np
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QPainter, QPen
+
+from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.text import draw_text, width_of
+from studio.ui.timeline import legend
+from studio.ui.timeline.bars import visible_bars
+from studio.ui.timeline.chart import Chart, RowKind
+from studio.ui.timeline.layout import RULER_HEIGHT, Strip
+from studio.ui.timeline.painter import TimelinePainter
+
+_ADVICE = "Drag a layer onto another device  ·  Ctrl+wheel or W/S zooms  ·  Shift+drag or A/D pans"
+
+
+def previous_end(lanes: TimelinePainter, makespan: float) -> None:
+    scale, top = lanes.scale, lanes.area.top() + RULER_HEIGHT
+    if scale.start < makespan < scale.end and abs(makespan - lanes.chart.result.timeline.makespan) > scale.us_per_pixel:
+        line = lanes.upright(makespan, top, lanes.area.bottom())
+        lanes.painter.setPen(QPen(theme.MUTED, 1, Qt.PenStyle.DashLine))
+        lanes.painter.drawLine(line)
+        label = f"ended here before: {TIME.format(makespan)}"
+        box = QRectF(line.x1() - width_of(label, 10) - 8, top + 2, width_of(label, 10) + 6, 13)
+        lanes.painter.fillRect(box, theme.translucent(theme.PAPER, 0.9))
+        draw_text(lanes.painter, box, label, theme.MUTED, 0.5, 10)
+
+
+def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:
+    one = slice(bar, bar + 1)
+    lanes.outline(
+        strip, visible_bars(strip.row.start[one], strip.row.end[one], lanes.scale, lanes.density), QPen(theme.ACCENT, 1)
+    )
+
+
+def sweep(lanes: TimelinePainter, box: QRectF) -> None:
+    _highlight(lanes.painter, box)
+    length = TIME.format(box.width() * lanes.scale.us_per_pixel)
+    draw_text(lanes.painter, QRectF(box.left(), box.top() - 14, box.width(), 14), length, theme.ACCENT, 0.5, bold=True)
+
+
+def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
+    if isinstance(target, OntoDevice):
+        _highlight(lanes.painter, lanes.band_box(lanes.layout.bands[target.device]).adjusted(1, 1, -1, -1))
+    elif isinstance(target, OntoPartition):
+        result = lanes.chart.result
+        for device in result.placement.partitions[target.partition].devices:
+            strip = next(strip for strip in lanes.layout.bands[device].strips if strip.row.kind is RowKind.PARTITIONS)
+            bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
+            partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
+            lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.ACCENT, 3))
+
+
+def footer(painter: QPainter, chart: Chart, box: QRectF, dragging: bool, is_target: bool) -> None:
+    """The legend; or during a drag, empty space that is always within reach."""
+    painter.fillRect(box, theme.PAPER)
+    if dragging:
+        if is_target:
+            _highlight(painter, box.adjusted(1, 1, -1, -1))
+        draw_text(painter, box, "Drop here for a new partition", theme.ACCENT, 0.5)
+        return
+    end = legend.paint_legend(painter, legend.wrapped(legend.entries(chart), box.width() - 16, 1), 8, box.top())
+    if end + width_of(_ADVICE, 10) + 24 < box.width():
+        draw_text(painter, box.adjusted(0, 0, -8, 0), _ADVICE, theme.MUTED, 1, 10)
+
+
+def _highlight(painter: QPainter, box: QRectF) -> None:
+    painter.setPen(QPen(theme.ACCENT, 1.5))
+    painter.setBrush(theme.translucent(theme.ACCENT, 0.1))
+    painter.drawRect(box)

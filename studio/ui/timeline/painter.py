@@ -1,0 +1,167 @@
+"""Draws a chart. The screen and the PNG, SVG and PDF exports all go through here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyqtgraph.Qt.internals import PrimitiveArray
+from PySide6.QtCore import QLineF, QRectF, Qt
+from PySide6.QtGui import QPainter, QPen
+
+from studio.model.arrays import NONE, Flags, Floats
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.text import draw_text, width_of
+from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
+from studio.ui.timeline.chart import Chart, RowKind
+from studio.ui.timeline.layout import CAPTION_WIDTH, DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
+from studio.ui.timeline.legend import bar_color
+from studio.ui.timeline.scale import TimeScale
+
+_TINTS = {RowKind.PARTITIONS: 0.0, RowKind.LAYERS: 0.55, RowKind.OPS: 0.3, RowKind.COMMUNICATION: 0.0}
+_LABEL_FROM = 12
+_SHORTEN_FROM = 60
+
+
+@dataclass
+class TimelinePainter:
+    """`area` holds the ruler and, below it, as much of the layout as shows after `scroll`."""
+
+    painter: QPainter
+    chart: Chart
+    layout: Layout
+    scale: TimeScale
+    area: QRectF
+    scroll: float = 0.0
+    density: float = 1.0
+    marks: Flags | None = None
+    task: int = NONE
+
+    def __post_init__(self) -> None:
+        self._rectangles = PrimitiveArray(QRectF, 4)
+        self._origin = self.area.top() + RULER_HEIGHT - self.scroll
+
+    def paint(self) -> None:
+        ticks = self.scale.ticks()
+        bottom = self.area.bottom()
+        shown = [
+            band
+            for band in self.layout.bands
+            if self._origin + band.top < bottom and band.top + band.height > self.scroll
+        ]
+        for band in shown:
+            self._background(band)
+        self.painter.setPen(QPen(theme.GRID, 1))
+        lanes_end = min(self._origin + self.layout.height, bottom)
+        for time_us, _ in ticks:
+            self.painter.drawLine(self.upright(time_us, self.area.top() + RULER_HEIGHT, lanes_end))
+        for band in shown:
+            self._gutter(band)
+            for strip in band.strips:
+                self._strip(strip)
+        self._ruler(ticks)
+
+    def upright(self, time_us: float, top: float, bottom: float) -> QLineF:
+        x = int(self.scale.x(time_us)) + 0.5
+        return QLineF(x, top, x, bottom)
+
+    def band_box(self, band: Band) -> QRectF:
+        return QRectF(self.area.left(), self._origin + band.top, self.area.width(), band.height)
+
+    def outline(self, strip: Strip, bars: Bars, pen: QPen) -> None:
+        self.painter.setPen(pen)
+        self.painter.setBrush(Qt.BrushStyle.NoBrush)
+        self._draw(
+            bars.left + 0.5,
+            np.maximum(bars.right - bars.left - 1, 0.5),
+            self._origin + strip.top + 0.5,
+            strip.height - 2,
+        )
+
+    def _background(self, band: Band) -> None:
+        box = self.band_box(band)
+        for strip in band.strips:
+            if strip.row.kind is RowKind.COMMUNICATION:
+                self.painter.fillRect(
+                    QRectF(self.scale.left, self._origin + strip.top, self.scale.width, strip.height - 1), theme.PANEL
+                )
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.BORDER)
+
+    def _gutter(self, band: Band) -> None:
+        result, left = self.chart.result, self.area.left() + 8
+        room = self.layout.gutter - CAPTION_WIDTH - 16
+        top = self._origin + band.top + DEVICE_PADDING
+        name = result.project.cluster.devices[band.device].name
+        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.INK, pixels=12, bold=True)
+        load = result.devices[band.device].load_us
+        lines = [f"load {TIME.format(load)}" if load else "idle"]
+        if load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
+            lines.append("bottleneck")
+        for number, line in enumerate(lines):
+            color = theme.WARNING if number else theme.MUTED
+            draw_text(self.painter, QRectF(left, top + 15 + 13 * number, room, 13), line, color, pixels=10)
+        for strip in band.strips:
+            box = QRectF(self.scale.left - CAPTION_WIDTH - 6, self._origin + strip.top, CAPTION_WIDTH, strip.height - 1)
+            draw_text(self.painter, box, strip.row.caption, theme.MUTED, align=1, pixels=10)
+
+    def _strip(self, strip: Strip) -> None:
+        row, top = strip.row, self._origin + strip.top
+        bars = visible_bars(row.start, row.end, self.scale, self.density)
+        if not len(bars.index):
+            return
+        wide = bars.right - bars.left >= SEPARATE_FROM
+        gapped = Bars(bars.index, bars.left, bars.right - wide / self.density).joined(row.color[bars.index])
+        colors = row.color[gapped.index]
+        self.painter.setPen(Qt.PenStyle.NoPen)
+        for color in set(colors.tolist()):
+            same = gapped.where(colors == color)
+            self.painter.setBrush(bar_color(color, _TINTS[row.kind]))
+            self._draw(same.left, same.right - same.left, top, strip.height - 1)
+        self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
+        if self.marks is not None:
+            marked = bars.where(self.chart.marked(row, bars.index, self.marks))
+            self.outline(strip, marked.joined(np.zeros(len(marked.index), bool)), QPen(theme.INK, 1.6))
+        if self.task != NONE and row.kind in (RowKind.OPS, RowKind.COMMUNICATION):
+            self.outline(strip, bars.where(row.first[bars.index] == self.task), QPen(theme.ACCENT, 2.4))
+
+    def _labels(self, strip: Strip, bars: Bars) -> None:
+        row, top = strip.row, self._origin + strip.top
+        pixels = 11 if strip.height > 14 else 10
+        for bar, left, right in zip(bars.index.tolist(), bars.left.tolist(), bars.right.tolist(), strict=True):
+            room, choices = right - left - 4, self.chart.labels(row, bar)
+            label = next((text for text in choices if width_of(text, pixels) <= room), None)
+            if label or room >= _SHORTEN_FROM:
+                color = theme.PAPER if row.color[bar] < 0 else theme.INK
+                draw_text(
+                    self.painter,
+                    QRectF(left + 1.5, top, room, strip.height - 1),
+                    label or choices[0],
+                    color,
+                    0.5,
+                    pixels,
+                )
+
+    def _ruler(self, ticks: list[tuple[float, str]]) -> None:
+        box = QRectF(self.area.left(), self.area.top(), self.area.width(), RULER_HEIGHT)
+        self.painter.fillRect(box, theme.PAPER)
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.BORDER)
+        draw_text(
+            self.painter,
+            QRectF(box.left(), box.top(), self.layout.gutter - 6, RULER_HEIGHT - 2),
+            "time",
+            theme.MUTED,
+            1,
+            10,
+        )
+        for time_us, label in ticks:
+            line = self.upright(time_us, box.top() + 6, box.bottom())
+            self.painter.setPen(QPen(theme.BORDER, 1))
+            self.painter.drawLine(line)
+            if line.x1() + 5 + width_of(label) <= box.right():
+                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.INK)
+
+    def _draw(self, left: Floats, width: Floats, top: float, height: float) -> None:
+        if len(left):
+            self._rectangles.resize(len(left))
+            boxes = self._rectangles.ndarray()
+            boxes[:, 0], boxes[:, 1], boxes[:, 2], boxes[:, 3] = left, top, width, height
+            self.painter.drawRects(*self._rectangles.drawargs())

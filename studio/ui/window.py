@@ -1,0 +1,167 @@
+"""The main window: it lays the views out around one document."""
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QMenu, QProgressBar, QSplitter, QTabWidget, QVBoxLayout, QWidget
+
+from studio.ui import commands
+from studio.ui.dag.view import DagView
+from studio.ui.document import Document
+from studio.ui.drag import Dragging
+from studio.ui.files import Files
+from studio.ui.menus import fill
+from studio.ui.panels.banner import Banner
+from studio.ui.panels.devices import DevicesPanel
+from studio.ui.panels.headline import Headline
+from studio.ui.panels.inspector import Inspector
+from studio.ui.panels.settings import SettingsPanel
+from studio.ui.panels.tree import PlanTree
+from studio.ui.text import menu_text, plain_label
+from studio.ui.timeline.view import TimelineView
+
+BUSY_AFTER_MS = 200
+MESSAGE_MS = 8000
+
+
+class MainWindow(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self.document = Document(self)
+        self.dragging = Dragging(self.document, self)
+        self.files = Files(self.document, self)
+        self.banner, self.headline = Banner(), Headline(self.document)
+        self.timeline = TimelineView(self.document, self.dragging)
+        self.dag = DagView(self.document, self.dragging)
+        self.tree = PlanTree(self.document, self.dragging)
+        self.devices, self.settings = DevicesPanel(self.document), SettingsPanel(self.document)
+        self.inspector = Inspector(self.document)
+        self.left_work_behind = False
+        """After closing: a worker was still in a long job."""
+        self._may_close = False
+        self._arrange()
+        self._build_status_bar()
+        self._guarded = [
+            pair
+            for title, entries in commands.menus(self).items()
+            for pair in fill(self.menuBar().addMenu(title), entries, self.document)
+        ]
+        self.actions_by_title = {action.text().replace("&", ""): action for action, _ in self._guarded}
+        self.setAcceptDrops(True)
+        for view in (self.dag, self.tree, self.inspector):
+            view.setAcceptDrops(False)  # So that dropped files reach the window.
+        self.document.failed.connect(self.banner.tell)
+        self.files.warned.connect(self.banner.tell)
+        self.files.told.connect(lambda message: self.statusBar().showMessage(message, MESSAGE_MS))
+        self.document.changed.connect(self.banner.hide)
+        self.document.state_changed.connect(self._show_state)
+        self.document.selection_changed.connect(self._show_selection)
+        self._show_state()
+        self.timeline.setFocus()
+
+    def show_panel(self, panel: QWidget) -> None:
+        for tabs in (self._centre, self._side):
+            if tabs.indexOf(panel) >= 0:
+                tabs.setCurrentWidget(panel)
+        panel.setFocus()
+
+    def focused_view(self) -> DagView | TimelineView:
+        return self.dag if self.dag.hasFocus() else self.timeline
+
+    def fit_views(self) -> None:
+        self.timeline.fit()
+        self.dag.fit()
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        views = (self.timeline, self.dag, self.tree)
+        if any(view.isVisible() and view.rect().contains(view.mapFromGlobal(event.globalPos())) for view in views):
+            menu = QMenu(self)
+            fill(menu, commands.selection_entries(self), self.document)
+            menu.aboutToHide.connect(menu.deleteLater)
+            menu.popup(event.globalPos())
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if paths := [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]:
+            event.acceptProposedAction()
+            self.files.open_paths(paths)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if self.document.modified and not self._may_close:
+            event.ignore()
+            self.files.unless_unsaved(lambda: QTimer.singleShot(0, self, self.close_without_asking))
+            return
+        self._busy_timer.stop()
+        self.left_work_behind = not all([self.dragging.close(), self.document.close()])
+
+    def close_without_asking(self) -> None:
+        self._may_close = True
+        self.close()
+
+    def _arrange(self) -> None:
+        self._centre = _tabs({"Partition graph": self.dag, "Devices": self.devices})
+        self._side = _tabs({"Settings": self.settings, "Inspector": self.inspector})
+        above = QSplitter(childrenCollapsible=False)
+        for widget, stretch in ((_tabs({"Placement": self.tree}), 0), (self._centre, 1), (self._side, 0)):
+            above.addWidget(widget)
+            above.setStretchFactor(above.count() - 1, stretch)
+        above.setSizes([215, 900, 250])
+        whole = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        whole.addWidget(above)
+        whole.addWidget(self.timeline)
+        whole.setSizes([4400, 5600])
+        page = QWidget()
+        column = QVBoxLayout(page)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        for part, stretch in ((self.banner, 0), (self.headline, 0), (whole, 1)):
+            column.addWidget(part, stretch)
+        self.setCentralWidget(page)
+
+    def _build_status_bar(self) -> None:
+        self._job = plain_label()
+        self._spinner = QProgressBar(maximum=0, textVisible=False)
+        self._spinner.setMaximumSize(120, 12)
+        self._busy_timer = QTimer(self, singleShot=True, interval=BUSY_AFTER_MS)
+        self._busy_timer.timeout.connect(self._show_busy)
+        self.statusBar().addPermanentWidget(self._job)
+        self.statusBar().addPermanentWidget(self._spinner)
+        self._spinner.hide()
+
+    def _show_busy(self) -> None:
+        running = self.document.running
+        self._job.setText(f"{running}…" if running else "")
+        self._spinner.setVisible(running is not None)
+        self.dag.viewport().update()
+
+    def _show_state(self) -> None:
+        document = self.document
+        name = document.path.name if document.path else document.result.graph.name if document.result else ""
+        self.setWindowTitle(f"{name}{'*' * document.modified} – Partition Studio" if name else "Partition Studio")
+        if document.running:
+            self._busy_timer.start()
+        elif self._spinner.isVisibleTo(self) or document.snapshot is None:
+            self._show_busy()
+        history = document.snapshot.history if document.snapshot else None
+        for title, label in (("Undo", history and history.undo_label), ("Redo", history and history.redo_label)):
+            self.actions_by_title[title].setText(f"&{title} {menu_text(label or '')}".strip())
+        self._enable_actions()
+
+    def _show_selection(self) -> None:
+        """The inspector comes forward for a new selection, but not while the user is busy in the settings."""
+        self._enable_actions()
+        if len(self.document.selection.ops) and self.document.running is None:
+            self._side.setCurrentWidget(self.inspector)
+
+    def _enable_actions(self) -> None:
+        for action, applies in self._guarded:
+            action.setEnabled(applies(self.document))
+
+
+def _tabs(panels: dict[str, QWidget]) -> QTabWidget:
+    tabs = QTabWidget(documentMode=True)
+    for title, panel in panels.items():
+        tabs.addTab(panel, title)
+    return tabs

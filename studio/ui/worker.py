@@ -1,0 +1,83 @@
+"""A thread for engine work and file access, whose answers arrive on the GUI thread."""
+
+import logging
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+
+from studio.model.errors import InputError
+
+Answer = TypeVar("Answer")
+
+_log = logging.getLogger(__name__)
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory."
+    _log.error("unexpected error", exc_info=error)
+    return f"a fault in Partition Studio ({type(error).__name__}: {error}). Your work is unchanged."
+
+
+class Worker(QObject):
+    """Requests are numbered and run in turn. Only the number crosses back, so callbacks stay on the GUI thread."""
+
+    _answered = Signal(int, object, object)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._requests: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
+        self._callbacks: dict[int, tuple[Callable[[Any], None], Callable[[str], None]]] = {}
+        self._count = 0
+        self._stopped = False
+        self._answering = threading.Lock()
+        self._answered.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        # A daemon, so that closing the window never waits for a compilation or a long read.
+        self._thread = threading.Thread(target=self._serve, name="studio-worker", daemon=True)
+        self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._callbacks)
+
+    def submit(self, work: Callable[[], Answer], done: Callable[[Answer], None], failed: Callable[[str], None]) -> None:
+        self._count += 1
+        self._callbacks[self._count] = (done, failed)
+        self._requests.put((self._count, work))
+
+    def drop_pending(self) -> None:
+        """What has not begun is skipped, and the answer to what has is ignored."""
+        self._callbacks.clear()
+
+    def stop(self) -> bool:
+        """Whether the thread has ended; one in the middle of a long job is left behind."""
+        with self._answering:
+            self._stopped = True
+        self.drop_pending()
+        self._requests.put(None)
+        self._thread.join(timeout=0.2)
+        return not self._thread.is_alive()
+
+    def _serve(self) -> None:
+        while request := self._requests.get():
+            number, work = request
+            if number not in self._callbacks:
+                continue
+            answer, failure = None, None
+            try:
+                answer = work()
+            except Exception as error:
+                failure = explain(error)
+            with self._answering:
+                if not self._stopped:
+                    self._answered.emit(number, (answer,), failure)  # Boxed, or Qt would copy a list or a dict.
+
+    def _deliver(self, number: int, answer: tuple[Any], failure: str | None) -> None:
+        if callbacks := self._callbacks.pop(number, None):
+            done, failed = callbacks
+            done(answer[0]) if failure is None else failed(failure)
