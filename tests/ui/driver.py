@@ -1,0 +1,230 @@
+"""Working the window as a user does. Points are in the window's coordinates, and Qt routes the events from there."""
+
+import time
+
+from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QWheelEvent
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialog, QLineEdit, QMenu
+
+from studio.ui.timeline.chart import RowKind
+from studio.workflow.opening import Opened
+
+LEFT, RIGHT = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton
+PLAIN = Qt.KeyboardModifier.NoModifier
+SHIFT, CTRL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
+PATIENCE_SECONDS = 180
+"""Only against a hang; the first evaluation may have to compile."""
+
+
+def show(window, width=1366, height=730):
+    window.resize(width, height)
+    window.show()
+    activate(window)
+    return window
+
+
+def activate(window):
+    """Offscreen, no window manager hands the focus back after a dialog."""
+    window.activateWindow()
+    wait_until(window.isActiveWindow)
+
+
+def dispose(window):
+    for left_open in dialogs(window):
+        left_open.reject()
+    window.close_without_asking()
+    window.deleteLater()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    QApplication.processEvents()
+    while not condition():
+        assert time.monotonic() < deadline, "the window never got there"
+        time.sleep(0.001)  # Unlike QTest.qWait, this lets the worker have the interpreter.
+        QApplication.processEvents()
+
+
+def wait_idle(window):
+    """Until every edit and preview is through and painted."""
+    wait_until(lambda: window.document.running is None and not window.dragging.previewing)
+    QApplication.processEvents()
+
+
+def open_project(window, project):
+    window.document.open("Opening", lambda: Opened(project))
+    wait_idle(window)
+
+
+def drop_files(window, *paths):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+    middle, copy = window.rect().center(), Qt.DropAction.CopyAction
+    QApplication.sendEvent(window, QDragEnterEvent(middle, copy, data, LEFT, PLAIN))
+    QApplication.sendEvent(window, QDropEvent(QPointF(middle), copy, data, LEFT, PLAIN))
+    wait_idle(window)
+
+
+# The mouse and the keyboard
+
+
+def click(window, point, keys=PLAIN, button=LEFT):
+    QTest.mouseClick(window.windowHandle(), button, keys, point)
+    wait_idle(window)
+
+
+def double_click(window, point):
+    QTest.mouseDClick(window.windowHandle(), LEFT, PLAIN, point)
+    wait_idle(window)
+
+
+def move(window, point, keys=PLAIN):
+    QTest.mouseEvent(QTest.MouseAction.MouseMove, window.windowHandle(), Qt.MouseButton.NoButton, keys, point)
+    wait_idle(window)
+
+
+def hold(window, start, end, keys=PLAIN):
+    """A drag up to the moment before the drop. `keys` go down once it has begun."""
+    QTest.mousePress(window.windowHandle(), LEFT, PLAIN, start)
+    move(window, start + QPoint(QApplication.startDragDistance(), 0))
+    move(window, end, keys)
+
+
+def release(window, point, keys=PLAIN):
+    QTest.mouseRelease(window.windowHandle(), LEFT, keys, point)
+    wait_idle(window)
+
+
+def drag(window, start, end, keys=PLAIN):
+    hold(window, start, end, keys)
+    release(window, end, keys)
+
+
+def wheel(window, view, point, notches, keys=PLAIN):
+    local, anywhere = QPointF(view.viewport().mapFrom(window, point)), QPointF(window.mapToGlobal(point))
+    turn, phase = QPoint(0, 120 * notches), Qt.ScrollPhase.NoScrollPhase
+    event = QWheelEvent(local, anywhere, QPoint(), turn, Qt.MouseButton.NoButton, keys, phase, False)
+    QApplication.sendEvent(view.viewport(), event)
+    wait_idle(window)
+
+
+def press(window, key, keys=PLAIN):
+    QTest.keyClick(window.windowHandle(), key, keys)
+    wait_idle(window)
+
+
+def type_into(window, field, text):
+    """Replace what a field holds, and press Enter."""
+    field.setFocus()
+    field.selectAll()
+    QTest.keyClicks(field, text)
+    QTest.keyClick(field, Qt.Key.Key_Return)
+    wait_idle(window)
+
+
+# Menus and dialogs
+
+
+def action(window, *titles, within=None):
+    """The menu entry at a path such as "Edit", "Move to Device", "cpu1". The start of a title is enough."""
+    found, menu = None, within or window.menuBar()
+    for title in titles:
+        if found:
+            menu = next(each for each in window.findChildren(QMenu) if each.menuAction() is found)
+            menu.aboutToShow.emit()
+        offered = {each.text().replace("&", ""): each for each in menu.actions()}
+        found = offered.get(title) or next((offered[text] for text in offered if text.startswith(title)), None)
+        assert found, f"no '{title}' among {list(offered)}"
+    return found
+
+
+def trigger(window, *titles, within=None):
+    chosen = action(window, *titles, within=within)
+    assert chosen.isEnabled(), f"{titles} is disabled"
+    chosen.trigger()
+    wait_idle(window)
+
+
+def dialogs(window, kind=QDialog):
+    return [each for each in window.findChildren(kind) if each.isVisible()]
+
+
+def dialog(window, kind=QDialog):
+    shown = dialogs(window, kind)
+    assert len(shown) == 1, f"expected one dialog, found {shown}"
+    return shown[0]
+
+
+def answer(window, title):
+    """Click a button of the dialog that is open."""
+    buttons = {each.text().replace("&", ""): each for each in dialog(window).findChildren(QAbstractButton)}
+    QTest.mouseClick(buttons[title], LEFT)
+    _after_dialog(window)
+
+
+def choose_file(window, path):
+    """Type a name into the file dialog that is open."""
+    chooser = dialog(window, QFileDialog)
+    chooser.findChild(QLineEdit, "fileNameEdit").setText(str(path))
+    chooser.accept()
+    _after_dialog(window)
+
+
+def _after_dialog(window):
+    wait_idle(window)
+    if window.isVisible() and not dialogs(window):
+        activate(window)
+
+
+# Where things are
+
+
+def _in_window(window, view, point):
+    assert view.viewport().rect().contains(point), f"{point} is out of sight"
+    return view.viewport().mapTo(window, point)
+
+
+def bar(window, label, kind=RowKind.LAYERS):
+    """The middle of the first timeline bar with this label."""
+    view = window.timeline
+    for strip in (strip for band in view.rows.bands for strip in band.strips if strip.row.kind is kind):
+        for index, middle in enumerate((strip.row.start + strip.row.end) / 2):
+            if view.chart.labels(strip.row, index)[0] == label:
+                point = QPoint(int(view.scale.x(middle)), int(view.y_of(strip.top + strip.height / 2)))
+                return _in_window(window, view, point)
+    raise AssertionError(f"no bar is labelled {label}")
+
+
+def lane(window, device):
+    """A device's name on the timeline."""
+    band = window.timeline.rows.bands[device]
+    return _in_window(window, window.timeline, QPoint(20, int(window.timeline.y_of(band.top + 10))))
+
+
+def below_lanes(window):
+    return _in_window(window, window.timeline, QPoint(300, window.timeline.viewport().height() - 8))
+
+
+def in_graph(window, place):
+    return _in_window(window, window.dag, window.dag.point_of(place))
+
+
+def card(window, partition):
+    """On a partition's card, below its title."""
+    box = window.dag.diagram.cards[partition].box
+    return in_graph(window, QPointF(box.center().x(), box.top() + 36))
+
+
+def card_line(window, label):
+    lines = [line for each in window.dag.diagram.cards for line in each.lines if line.branch.label == label]
+    assert lines, f"no card shows {label}"
+    return in_graph(window, lines[0].box.center())
+
+
+def tree_row(window, label):
+    nodes = [node for node in window.tree.nodes() if node.text(0) == label]
+    assert nodes, f"the tree does not show {label}"
+    window.tree.scrollToItem(nodes[0])
+    return _in_window(window, window.tree, window.tree.visualItemRect(nodes[0]).center())
