@@ -4,12 +4,14 @@ import argparse
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from studio import __version__
-from studio.engine.partition.job import PartitionOptions
+from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES
-from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, PRECISIONS, Settings, Times
+from studio.model.errors import InputError
+from studio.model.options import Choice, Count, Option, Size, Switch, options_of
+from studio.model.project import Settings
 from studio.workflow.exports import SUFFIXES
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
@@ -35,7 +37,7 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     )
     _add_inputs(parser.add_argument_group("input"))
     _add_partitioning(parser.add_argument_group("partitioning"))
-    _add_simulation(parser.add_argument_group("simulation"))
+    _add_described(parser.add_argument_group("simulation"), Settings)
     if command:
         _add_outputs(parser.add_argument_group("output"))
     return command, parser.parse_intermixed_args(words)
@@ -53,15 +55,21 @@ def _add_partitioning(group: Any) -> None:
     add = group.add_argument
     add("--plan", metavar="FILE", help="a hand-made plan")
     add("--strategy", choices=STRATEGIES, help="default: balanced, unless a plan or a project is given")
-    add("--stages", type=_count(2**20), metavar="N", help="devices to spread over (default: all)")
-    add("--contexts", type=_count(MAX_CONTEXTS), metavar="N", help="sets of inputs and outputs that a partition holds")
+    _add_described(group, PartitionOptions)
 
 
-def _add_simulation(group: Any) -> None:
-    add = group.add_argument
-    add("--microbatches", type=_count(MAX_MICROBATCHES), metavar="N", help="requests in flight (default: 1)")
-    add("--precision", choices=PRECISIONS, help="replace every floating-point type in the graph")
-    add("--times", choices=get_args(Times), help="a profile's times: scaled (default), as measured, or left aside")
+def _add_described(group: Any, record: type) -> None:
+    """A flag for each field that the record describes. One that is left out stays None, and changes nothing."""
+    for name, option in options_of(record).items():
+        flag, default = f"--{name.replace('_', '-')}", getattr(record, name)
+        told = getattr(option, "blank", "") or ("" if isinstance(option, Switch) else default)
+        meaning = option.meaning.replace("%", "%%") + (f" Default: {told}." if told else "")
+        if isinstance(option, Switch):
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
+        else:
+            choices = "|".join(filter(None, option.titles)) if isinstance(option, Choice) else ""
+            metavar = choices or ("SIZE" if isinstance(option, Size) else "N")
+            group.add_argument(flag, type=_parser(option), metavar=metavar, help=meaning)
 
 
 def _add_outputs(group: Any) -> None:
@@ -70,20 +78,21 @@ def _add_outputs(group: Any) -> None:
     add("--json", action="store_true", help="print the report as JSON")
 
 
-def _count(most: int) -> Callable[[str], int]:
-    def parse_count(text: str) -> int:
-        if not text.strip().isdecimal() or not 1 <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {most:,}")
-        return int(text)
+def _parser(option: Option) -> Callable[[str], Any]:
+    def parse_value(text: str) -> Any:
+        try:
+            return option.parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
 
-    return parse_count
+    return parse_value
 
 
 def _dim(text: str) -> tuple[str, int]:
     name, _, value = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"'{text}' should be NAME=N, as in batch=8")
-    return name.strip(), _count(MAX_DIM)(value)
+    return name.strip(), _parser(Count(name, "", MAX_DIM))(value)
 
 
 def to_request(arguments: argparse.Namespace) -> Request:

@@ -49,8 +49,8 @@ def layer_labels(graph: Graph) -> tuple[str, ...]:
     """Each layer's path without the start that the numbered ones share."""
     names = layers(graph).names
     shared = _shared_start([name.split(".")[:-2] for name in names if name.rpartition(".")[2].isdigit()])
-    prefix = "".join(f"{part}." for part in shared)
-    return tuple(name.removeprefix(prefix) for name in names)
+    paths = (name.split(".") for name in names)
+    return tuple(".".join(path[len(_shared_start([path[:-1], shared])) :]) for path in paths)
 
 
 def children(graph: Graph, branch: Branch) -> list[Branch]:

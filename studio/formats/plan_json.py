@@ -26,6 +26,7 @@ class PartitionRecord(Record):
     replication: Count = 1
     execution_units: Count | None = None
     options: dict[str, str | int | float | bool] | None = None
+    concat: bool = False
     color: Annotated[int, Meta(ge=0, le=2**30)] | None = None
     ops: tuple[str, ...] = ()
 
@@ -100,6 +101,7 @@ def _partition(entry: PartitionRecord, position: int, cluster: Cluster) -> Parti
         entry.replication,
         entry.execution_units,
         tuple((key, str(value)) for key, value in (entry.options or {}).items()),
+        entry.concat,
         position if entry.color is None else entry.color,
     )
 
@@ -120,6 +122,7 @@ def to_record(plan: Plan, graph: Graph, cluster: Cluster) -> PlanRecord:
                 partition.replication,
                 partition.execution_units,
                 dict(partition.options) or None,
+                partition.concat,
                 partition.color,
                 named((plan.assignment == position) & ~graph.constant),
             )

@@ -104,7 +104,7 @@ class GraphBuilder:
                 backend: np.array([(op.backend_time_us or {}).get(backend, math.nan) for op in ops], float)
                 for backend in backends
             },
-            constant=np.array([op.constant for op in ops], bool),
+            constant=np.array([op.constant or _is_splat(op, tensors) for op in ops], bool),
             colocation=Labels.of(op.colocation for op in ops),
             streams=Labels.of(op.stream for op in ops),
             waits=_wait_columns(ops),
@@ -115,6 +115,13 @@ class GraphBuilder:
 def _ragged(rows: list[Sequence[str]], index: Mapping[str, int]) -> Ragged:
     present = [[index[name] for name in row if name] for row in rows]
     return Ragged(offsets(ints(map(len, present))), ints(chain.from_iterable(present)))
+
+
+def _is_splat(op: Op, tensors: Mapping[str, Tensor]) -> bool:
+    """A tensor filled with one value is made anew wherever it is read, like any constant."""
+    return (
+        op.kind == "Splat" and not op.inputs and all(tensors[name].role != Role.OUTPUT for name in op.outputs if name)
+    )
 
 
 def _flops(op: Op, tensors: Mapping[str, Tensor]) -> float:

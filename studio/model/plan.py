@@ -22,6 +22,8 @@ class Partition:
     execution_units: int | None = None
     options: tuple[tuple[str, str], ...] = ()
     """For the backend. Like `execution_units`, they are exported and do not change the simulation."""
+    concat: bool = False
+    """Its results for each other partition leave as one tensor, which is split there."""
     color: int = 0
     """A palette index that stays with the partition through edits."""
 

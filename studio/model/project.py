@@ -6,6 +6,7 @@ from typing import Literal
 
 from studio.model.cluster import Cluster
 from studio.model.graph import Graph
+from studio.model.options import Choice, Count, described
 from studio.model.plan import Plan
 from studio.model.profile import Profile
 from studio.model.source import Source
@@ -19,12 +20,34 @@ MAX_CONTEXTS = 1024
 
 @dataclass(frozen=True)
 class Settings:
-    precision: str = ""
-    """The type that replaces every floating-point type in the graph, or empty to leave them."""
-    microbatches: int = 1
-    contexts: int = 1
-    times: Times = "scaled"
-    """A profile's times are scaled to each device and to the current shapes, used as they are, or left aside."""
+    precision: str = described(
+        "",
+        Choice(
+            "Precision",
+            "Replaces every floating-point type in the graph.",
+            {"": "As in the model", **{name: name for name in PRECISIONS}},
+        ),
+    )
+    microbatches: int = described(
+        1,
+        Count(
+            "Requests",
+            "Requests, or microbatches, in flight. With several, the timeline shows a pipeline.",
+            MAX_MICROBATCHES,
+        ),
+    )
+    contexts: int = described(
+        1, Count("Contexts", "How many sets of inputs and outputs each partition holds in memory.", MAX_CONTEXTS)
+    )
+    times: Times = described(
+        "scaled",
+        Choice(
+            "Op times",
+            "Scaled: the profile's times follow each device's speed and the current shapes. "
+            "Measured: they hold as they are. Estimated: the profile is left aside for the roofline.",
+            {"scaled": "Scaled", "measured": "Measured", "estimated": "Estimated"},
+        ),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ def move(project: Project, ops: Ints, target: Target) -> Move:
     elif isinstance(target, OntoDevice):
         devices = (project.cluster.devices[target.device].id,)
         moved = chosen & np.array([partition.devices != devices for partition in plan.partitions])[plan.assignment]
-        changed = _to_devices(flow, plan, moved, devices) if moved.any() else plan
+        changed = to_devices(flow, plan, moved, devices) if moved.any() else plan
     else:
         moved = chosen & ~_whole_partition(flow, plan, chosen)
         changed = _to_new_partition(project, flow, plan, moved) if moved.any() else plan
@@ -126,7 +126,7 @@ def _to_new_partition(project: Project, flow: Dataflow, plan: Plan, moved: Flags
     return _split_off(flow, plan, moved, newcomer)
 
 
-def _to_devices(flow: Dataflow, plan: Plan, moved: Flags, devices: tuple[int, ...]) -> Plan:
+def to_devices(flow: Dataflow, plan: Plan, moved: Flags, devices: tuple[int, ...]) -> Plan:
     home = int(plan.assignment[moved.argmax()])
     parent = plan.partitions[home]
     if _whole_partition(flow, plan, moved):

@@ -1,12 +1,15 @@
 """Glow's load balancing: one partition per device, each with an equal share of the time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from studio.engine.partition.filling import Ledger, fill_evenly, ledger
+from studio.engine.partition.heterogeneous import heterogeneous
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.levels import level_order
 from studio.engine.validation import exact_size
-from studio.model.arrays import NONE, ints
+from studio.model.arrays import NONE, Floats, ints
 from studio.model.plan import Partition, Plan
 from studio.model.result import Problem
 
@@ -14,27 +17,43 @@ BISECTIONS = 10
 
 
 def balanced(job: Job) -> Plan:
-    stages = job.stages
-    totals = job.work_us.sum(axis=1)[job.costs.type_of[:stages]]
-    # Unequal devices get equal times, so the faster ones take more of the ops.
-    share = float(1 / (1 / totals).sum()) if totals.all() else np.inf
-    plan, misfit, _ = _fill(job, ledger(job.graph, job.contexts, count_boundary=False), stages, share)
-    if misfit == NONE and not any(problem.code == "memory" for problem in job.place(plan).problems):
+    """Over the first backend's devices. If that lacks an op, the heterogeneous flow takes over, as in Glow."""
+    pool = job.pools[0]
+    if not pool.supports.all():
+        return heterogeneous(job)
+    stages = job.stages_in(pool)
+    try:
+        return balance_over(job, pool.positions[:stages])
+    except NoPlanError as failure:
+        try:
+            plan = heterogeneous(job)
+        except NoPlanError as other:
+            raise other if other.problem.code == "memory" else failure from None
+        if len({partition.devices for partition in plan.partitions}) > stages:
+            raise
+        return plan
+
+
+def balance_over(job: Job, devices: Sequence[int]) -> Plan:
+    totals, head_start = job.work_us.sum(axis=1)[job.costs.type_of[list(devices)]], job.pinned_us[list(devices)]
+    share = _fair_share(totals, head_start)
+    plan, misfit, _ = _fill(job, ledger(job.graph, job.contexts, count_boundary=False), devices, share)
+    if misfit == NONE and job.fits(plan):
         return plan
 
     # Glow gives up here. Counting memory in full, and letting the early stages run longer, often still fits.
     book = ledger(job.graph, job.contexts)
-    fitting, misfit, lacked = _fill(job, book, stages, np.inf)
+    fitting, misfit, lacked = _fill(job, book, devices, np.inf)
     if misfit != NONE:
         message = (
-            f"No plan found: {job.graph.names[misfit]} does not fit on {job.cluster.devices[stages - 1].name}, "
+            f"No plan found: {job.graph.names[misfit]} does not fit on {job.cluster.devices[devices[-1]].name}, "
             f"the last device, which is {exact_size(lacked)} short."
         )
         raise NoPlanError(Problem("memory", message, ints([misfit])), plan)
-    low, high = share, float(totals.max())
-    for attempt in range(BISECTIONS):
+    low, high = share, float((totals + head_start).max())
+    for attempt in range(BISECTIONS if share < high else 0):
         middle = (low + high) / 2 if attempt else low
-        plan, misfit, _ = _fill(job, book, stages, middle)
+        plan, misfit, _ = _fill(job, book, devices, middle)
         if misfit == NONE:
             fitting, high = plan, middle
         else:
@@ -42,20 +61,28 @@ def balanced(job: Job) -> Plan:
     return fitting
 
 
-def _fill(job: Job, book: Ledger, stages: int, share: float) -> tuple[Plan, int, int]:
-    devices, before = job.cluster.devices[:stages], job.flow.edges.predecessors
+def _fair_share(totals: Floats, head_start: Floats) -> float:
+    """The time at which all devices finish together: faster ones take more ops, and those with pinned ops fewer."""
+    if not totals.all():
+        return np.inf
+    by_start = np.argsort(head_start)
+    totals, head_start = totals[by_start], head_start[by_start]
+    return float(((1 + np.cumsum(head_start / totals)) / np.cumsum(1 / totals)).min())
+
+
+def _fill(job: Job, book: Ledger, positions: Sequence[int], share: float) -> tuple[Plan, int, int]:
+    devices, before = [job.cluster.devices[position] for position in positions], job.flow.edges.predecessors
     stage_of, misfit, lacked = fill_evenly(
         book,
         level_order(job.graph),
         before.starts,
         before.items,
         job.work_us,
-        job.costs.type_of,
-        np.zeros(stages),
+        job.costs.type_of[list(positions)],
+        job.pinned_us[list(positions)],
         share,
         ints(device.memory for device in devices),
-        np.zeros(len(job.graph), bool),
     )
-    used, assignment = np.unique(stage_of[job.flow.anchor], return_inverse=True)
+    used, assignment = job.numbered(stage_of)
     partitions = [Partition(f"p{number}", (devices[stage].id,)) for number, stage in enumerate(used)]
     return Plan.of(partitions, assignment), misfit, lacked

@@ -6,7 +6,7 @@ import numpy as np
 
 from studio.engine.dataflow import dataflow
 from studio.engine.kernel import kernel, mutating_kernel
-from studio.model.arrays import NONE, Flags, Floats, Ints
+from studio.model.arrays import NONE, Floats, Ints
 from studio.model.graph import Graph, Role
 
 ALLOWED_OVERSHOOT = 0.5
@@ -73,7 +73,6 @@ def fill_evenly(
     head_start: Floats,
     share: float,
     capacity: Ints,
-    weightless: Flags,
 ) -> tuple[Ints, int, int]:
     """Put each op in the first stage, from its producers' last one on, that has time and memory left.
 
@@ -90,7 +89,7 @@ def fill_evenly(
             first = max(first, part_of[predecessors[entry]])
         for stage in range(first, stages):
             growth = _growth(book, op, stage, part_of, holders[stage], wanted_outside)
-            cost = 0.0 if weightless[op] else work[type_of[stage], op]
+            cost = work[type_of[stage], op]
             last = stage == stages - 1
             if last or (growth <= room[stage] and time[stage] + cost * ALLOWED_OVERSHOOT < share):
                 if growth > room[stage] and misfit == NONE:
@@ -100,3 +99,27 @@ def fill_evenly(
                 time[stage] += cost
                 break
     return part_of, misfit, lacked
+
+
+@kernel
+def fill_in_turn(book: Ledger, order: Ints, segment: Ints, pool_of: Ints, capacities: Ints) -> tuple[Ints, Ints]:
+    """Begin a new partition whenever the next op would overflow this one, or lies in another segment.
+
+    The `n`th partition of a pool may hold `capacities[pool, n]`, or past that row's end its last entry.
+    Returns each op's partition and each partition's capacity.
+    """
+    part_of, holder = np.full(len(book.read_starts) - 1, NONE), np.full(len(book.maker), NONE)
+    wanted_outside, limits = book.wanted_by.copy(), np.empty(len(order), np.int64)
+    begun = np.zeros(len(capacities), np.int64)
+    part, used, current = np.int64(NONE), 0, NONE
+    for op in order:
+        begins = segment[op] != current
+        growth = 0 if begins else _growth(book, op, part, part_of, holder, wanted_outside)
+        if begins or used + growth > limits[part]:
+            part, used, current, pool = part + 1, 0, segment[op], pool_of[op]
+            limits[part] = capacities[pool, min(begun[pool], capacities.shape[1] - 1)]
+            begun[pool] += 1
+            growth = _growth(book, op, part, part_of, holder, wanted_outside)
+        _take(book, op, part, part_of, holder, wanted_outside)
+        used += growth
+    return part_of, limits[: part + 1]

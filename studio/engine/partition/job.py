@@ -1,27 +1,25 @@
 """What a strategy is given, and how it says that it found nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from studio.engine.cost.times import Costs, costs
 from studio.engine.dataflow import Dataflow, dataflow
+from studio.engine.edit.moves import settled
 from studio.engine.evaluate import working_graph
+from studio.engine.footprint import footprints
+from studio.engine.partition.options import PartitionOptions
 from studio.engine.placement import place
-from studio.model.arrays import Floats
-from studio.model.cluster import Cluster
+from studio.engine.validation import runs_on
+from studio.model.arrays import Flags, Floats, Ints
+from studio.model.cluster import Cluster, Device
 from studio.model.errors import InputError, counted
 from studio.model.graph import Graph
 from studio.model.plan import Plan
 from studio.model.project import Project
-from studio.model.result import Placement, Problem
-
-
-@dataclass(frozen=True)
-class PartitionOptions:
-    stages: int | None = None
-    """How many devices to spread over; by default all."""
+from studio.model.result import Problem
 
 
 class NoPlanError(Exception):
@@ -33,41 +31,120 @@ class NoPlanError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
+class Pool:
+    """Devices of one backend that support the same of this graph's ops."""
+
+    positions: tuple[int, ...]
+    devices: tuple[Device, ...]
+    supports: Flags
+
+    @property
+    def backend(self) -> str:
+        return self.devices[0].backend
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
+    """Pins and replication are already taken off `graph`, `cluster` and `work_us`, so no flow has to know of them."""
+
     project: Project
     options: PartitionOptions
 
     @cached_property
+    def pinned(self) -> Flags:
+        return self.project.plan.pinned & dataflow(self.project.graph).placed
+
+    @cached_property
+    def current(self) -> Plan:
+        return settled(self.project)
+
+    @cached_property
     def graph(self) -> Graph:
-        return working_graph(self.project)
+        graph = working_graph(self.project)
+        if not self.pinned.any():
+            return graph
+        reads, tensors = dataflow(graph).reads, graph.tensors
+        set_aside = tensors.is_weight.copy()
+        set_aside[reads.items[~self.pinned[reads.rows]]] = False
+        return replace(graph, tensors=replace(tensors, sizes=np.where(set_aside, 0, tensors.sizes)))
 
     @property
     def flow(self) -> Dataflow:
         return dataflow(self.graph)
 
-    @property
+    @cached_property
     def cluster(self) -> Cluster:
-        return self.project.cluster
+        cluster, count = self.project.cluster, len(self.project.plan.partitions)
+        room = [device.memory // self.options.replication for device in cluster.devices]
+        if self.pinned.any():
+            groups = np.where(self.pinned, self.current.assignment, count)
+            needs = footprints(working_graph(self.project), groups, count + 1).memory(self.contexts).tolist()
+            for partition, need in zip(self.current.partitions, needs, strict=False):
+                for device in partition.devices:
+                    room[cluster.position[device]] -= need
+        devices = (replace(device, memory=max(left, 0)) for device, left in zip(cluster.devices, room, strict=True))
+        return replace(cluster, devices=tuple(devices))
 
     @property
     def contexts(self) -> int:
         return self.project.settings.contexts
 
-    @property
-    def stages(self) -> int:
-        count = len(self.cluster.devices)
-        if self.options.stages and self.options.stages > count:
-            raise InputError(f"{self.options.stages} stages were asked for, but there are {counted(count, 'device')}.")
-        return self.options.stages or count
+    @cached_property
+    def pools(self) -> list[Pool]:
+        """In the cluster's order, which is the order of preference."""
+        members: dict[tuple[str, tuple[bool, ...]], list[int]] = {}
+        for position, device in enumerate(self.cluster.devices):
+            key = device.backend, tuple(map(device.supports, self.graph.kinds.names))
+            members.setdefault(key, []).append(position)
+        devices = self.cluster.devices
+        return [
+            Pool(tuple(held), tuple(devices[at] for at in held), runs_on(self.graph, devices[held[0]]) | self.pinned)
+            for held in members.values()
+        ]
+
+    def stages_in(self, pool: Pool) -> int:
+        wanted, count = self.options.stages, len(pool.devices)
+        if wanted and wanted > count:
+            raise InputError(
+                f"{wanted} stages were asked for, but there is room on {counted(count, f'{pool.backend} device')}."
+            )
+        return wanted or count
 
     @cached_property
     def costs(self) -> Costs:
-        return costs(self.graph, self.project)
+        return costs(working_graph(self.project), self.project)
 
     @cached_property
     def work_us(self) -> Floats:
         """By device type and op, with each constant op's time given to its first reader."""
+        work: Floats = self._all_work_us * ~self.pinned
+        return work
+
+    @cached_property
+    def pinned_us(self) -> Floats:
+        """By device, the load of the ops pinned to it."""
+        loads = np.zeros(len(self.cluster.devices))
+        for position in np.unique(self.current.assignment[self.pinned]).tolist() if self.pinned.any() else ():
+            ops, devices = (
+                self.pinned & (self.current.assignment == position),
+                self.current.partitions[position].devices,
+            )
+            for device in map(self.cluster.position.__getitem__, devices):
+                loads[device] += self._all_work_us[self.costs.type_of[device], ops].sum() / len(devices)
+        return loads
+
+    @cached_property
+    def _all_work_us(self) -> Floats:
         return np.stack([np.bincount(self.flow.anchor, times, len(self.graph)) for times in self.costs.time_us])
 
-    def place(self, plan: Plan) -> Placement:
-        return place(self.graph, self.cluster, plan, self.contexts)
+    def fits(self, plan: Plan) -> bool:
+        problems = place(self.graph, self.cluster, plan, self.contexts).problems
+        return not any(problem.code in ("memory", "devices") for problem in problems)
+
+    def whole_on(self, device: Device) -> Plan:
+        return Plan.whole(len(self.graph), device.id)
+
+    def numbered(self, part_of: Ints) -> tuple[Ints, Ints]:
+        """The parts that hold placed ops, and every op's number among those."""
+        used, assignment = np.unique(part_of[self.flow.anchor], return_inverse=True)
+        return used, assignment

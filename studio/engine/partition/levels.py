@@ -12,11 +12,21 @@ from studio.model.graph import Graph
 @per_graph
 def level_order(graph: Graph) -> Ints:
     """Placed ops, farthest from an op with no users first, and within a level by name, descending."""
-    flow = dataflow(graph)
-    by_name = np.array(sorted(np.flatnonzero(flow.placed).tolist(), key=graph.names.__getitem__, reverse=True))
-    levels = _levels(flow.edges.successors.starts, flow.edges.successors.items)
-    order: Ints = by_name[np.argsort(-levels[by_name], kind="stable")]
+    return level_order_within(graph, np.zeros(len(graph), np.int64))
+
+
+def level_order_within(graph: Graph, segment: Ints) -> Ints:
+    """Segment by segment, each taken as a graph of its own."""
+    edges, by_name = dataflow(graph).edges, _by_name(graph)
+    after = edges.where(segment[edges.source] == segment[edges.target]).successors
+    levels = _levels(after.starts, after.items)
+    order: Ints = by_name[np.lexsort((-levels[by_name], segment[by_name]))]
     return order
+
+
+@per_graph
+def _by_name(graph: Graph) -> Ints:
+    return np.array(sorted(np.flatnonzero(dataflow(graph).placed).tolist(), key=graph.names.__getitem__, reverse=True))
 
 
 @kernel

@@ -3,8 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from studio.engine.evaluate import working_graph
 from studio.engine.partition.balanced import balanced
-from studio.engine.partition.job import Job, NoPlanError, PartitionOptions
+from studio.engine.partition.finishing import finish
+from studio.engine.partition.glow import glow
+from studio.engine.partition.heterogeneous import heterogeneous, memory, quantization
+from studio.engine.partition.job import Job, NoPlanError
+from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.sparse import sparse
+from studio.engine.placement import place
 from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Problem
@@ -19,8 +26,41 @@ class Strategy:
     """The fields of `PartitionOptions` that it reads."""
 
 
+_COPIES = ("saturate", "replication")
+SPARSE_OPTIONS = (
+    "stages",
+    "table_budget",
+    "balance_by_cost",
+    "pair_layer_norm",
+    "concat",
+    "sparse_units",
+    "dense_units",
+)
+
 STRATEGIES = {
-    "balanced": Strategy("Balanced", "An equal share of the time on each device.", balanced, ("stages",)),
+    "balanced": Strategy("Balanced", "An equal share of the time on each device.", balanced, ("stages", *_COPIES)),
+    "glow": Strategy(
+        "Glow's Choice",
+        "Whole if the model fits one device; else on as few devices as will hold it, by the flow that suits them.",
+        glow,
+        (*_COPIES, "load_balance", "use_quantization", "use_sparse", *SPARSE_OPTIONS),
+    ),
+    "memory": Strategy("By Memory", "Fill device after device, then cut down the communication.", memory, _COPIES),
+    "heterogeneous": Strategy(
+        "By Backend", "Each op on the first backend that supports it; then by memory.", heterogeneous, _COPIES
+    ),
+    "sparse": Strategy(
+        "Embedding Tables",
+        "Tables spread over the cards, and the dense part on every card.",
+        sparse,
+        (*SPARSE_OPTIONS, *_COPIES),
+    ),
+    "quantization": Strategy(
+        "Quantization Profiling",
+        "Cut by backend support, with every piece on the CPU backend.",
+        quantization,
+        ("replication",),
+    ),
 }
 
 
@@ -32,9 +72,12 @@ class Outcome:
 
 
 def partition(project: Project, strategy: str, options: PartitionOptions) -> Outcome:
-    job = Job(project, options)
+    """Whatever a strategy returns is validated here, so that none can pass off an invalid plan as a success."""
+    job, failure = Job(project, options), None
     try:
         plan = STRATEGIES[strategy].run(job)
     except NoPlanError as error:
-        return Outcome(replace(project, plan=error.attempt), error.problem)
-    return Outcome(replace(project, plan=plan), next(iter(job.place(plan).problems), None))
+        plan, failure = error.attempt, error.problem
+    plan = finish(job, plan)
+    problems = place(working_graph(project), project.cluster, plan, job.contexts).problems
+    return Outcome(replace(project, plan=plan), failure or next(iter(problems), None))

@@ -7,11 +7,12 @@ from studio.model.arrays import NONE, Floats, Ints, offsets
 from studio.model.timeline import Activity, Tasks
 
 
-def launch_order(tasks: Tasks, sequence: Ints, queue: Ints) -> Ints:
+def launch_order(tasks: Tasks, sequence: Ints, queue: Ints, first_come: bool = True) -> Ints:
     """Merge the tasks of `sequence`, a topological order of all but the transfers, with the transfers.
 
     Tasks with the same stream and `queue` entry keep their order. A free stream goes on with the queue that it was
-    serving if it can, as a runtime finishes a partition once begun; else with the ready task earliest in `sequence`.
+    serving if it can, as a runtime finishes a partition once begun; else with the task that has been ready longest,
+    and only then with one that was ready from the start. Without `first_come` it takes the earliest in `sequence`.
     """
     stream = np.where(tasks.activity == Activity.TRANSFER, NONE, tasks.stream)
     stream_count = int(stream.max()) + 1
@@ -23,7 +24,7 @@ def launch_order(tasks: Tasks, sequence: Ints, queue: Ints) -> Ints:
     heap_starts = offsets(np.bincount(stream[sequence], minlength=stream_count))
     successors = tasks.successors
     return _greedy_pass(
-        tasks.duration, stream, rank, follower, missing, successors.starts, successors.items, heap_starts
+        tasks.duration, stream, rank, follower, missing, successors.starts, successors.items, heap_starts, first_come
     )
 
 
@@ -80,6 +81,7 @@ def _greedy_pass(
     successor_starts: Ints,
     successors: Ints,
     heap_starts: Ints,
+    first_come: bool,
 ) -> Ints:
     """Tasks in the order in which they start. One with no stream starts as soon as it is ready."""
     count, stream_count = len(duration), len(heap_starts) - 1
@@ -111,7 +113,8 @@ def _greedy_pass(
             if goes_on_with[lane] == task:
                 next_up[lane] = task
             else:
-                _push(ready_ranks, ready, heap_starts[lane], ready_count[lane], rank[task], task)
+                key = rank[task] if not first_come else now if now else np.inf
+                _push(ready_ranks, ready, heap_starts[lane], ready_count[lane], key, task)
                 ready_count[lane] += 1
             to_visit[visit_count] = lane
             visit_count += 1

@@ -1,0 +1,33 @@
+"""The options of the strategies. Each strategy's entry in the table says which it reads."""
+
+from dataclasses import dataclass
+
+from studio.model.options import Count, Size, Switch, described
+
+
+@dataclass(frozen=True)
+class PartitionOptions:
+    stages: int | None = described(None, Count("Devices", "How many devices to spread over.", blank="all"))
+    saturate: bool = described(False, Switch("Saturate the host", "Copy the partitions onto idle devices."))
+    replication: int = described(1, Count("Replication", "Copies of each partition on its device.", most=1024))
+
+    load_balance: bool = described(True, Switch("Balance the load", "With glow: balance time, and not just memory."))
+    use_sparse: bool = described(False, Switch("Use the sparse flow", "With glow: spread the embedding tables."))
+    use_quantization: bool = described(
+        False, Switch("Use the quantization flow", "With glow: cut by backend, and run every piece on the CPU.")
+    )
+
+    table_budget: int | None = described(
+        None, Size("Tables per card", "Memory for tables on each card.", blank="what the dense part leaves")
+    )
+    balance_by_cost: bool = described(
+        False, Switch("Balance by cost", "Weigh each table by the time of its lookups, rather than count it.")
+    )
+    pair_layer_norm: bool = described(
+        False, Switch("Keep LayerNorm with its table", "As is always done for a Clip after a lookup.")
+    )
+    concat: bool = described(
+        False, Switch("Concat at the boundary", "Send each card's results as one tensor, and split it on arrival.")
+    )
+    sparse_units: int = described(1, Count("Units for tables", "The execution-unit hint of each table partition."))
+    dense_units: int = described(1, Count("Units for the rest", "The execution-unit hint of the dense partition."))

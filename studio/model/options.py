@@ -1,0 +1,95 @@
+"""Describing a field of a settings record once, for the command line and the window's forms alike."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from studio.model.errors import InputError, suggestion
+from studio.model.units import SIZE
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Option:
+    title: str
+    meaning: str
+
+    def parse(self, text: str) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Switch(Option):
+    def parse(self, text: str) -> bool:
+        answers = {
+            "on": True,
+            "true": True,
+            "yes": True,
+            "1": True,
+            "off": False,
+            "false": False,
+            "no": False,
+            "0": False,
+        }
+        if text.strip().lower() not in answers:
+            raise InputError(f"'{text}' should be on or off.")
+        return answers[text.strip().lower()]
+
+
+@dataclass(frozen=True)
+class Count(Option):
+    most: int = 2**20
+    least: int = 1
+    blank: str = ""
+    """What None means, if the field may be None."""
+
+    def parse(self, text: str) -> int:
+        digits = text.strip()
+        if not digits.isdecimal() or len(digits) > 18 or not self.least <= int(digits) <= self.most:
+            raise InputError(f"'{text}' is not a whole number from {self.least} to {self.most:,}.")
+        return int(digits)
+
+
+@dataclass(frozen=True)
+class Number(Option):
+    least: float = 0.0
+    most: float = math.inf
+
+    def parse(self, text: str) -> float:
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not self.least <= number <= self.most or math.isinf(number):
+            raise InputError(f"'{text}' is not a number from {self.least:g} to {self.most:g}.")
+        return number
+
+
+@dataclass(frozen=True)
+class Size(Option):
+    blank: str = ""
+
+    def parse(self, text: str) -> int:
+        return min(round(SIZE.parse(text)), 2**62)
+
+
+@dataclass(frozen=True)
+class Choice(Option):
+    titles: Mapping[str, str] = field(default_factory=dict)
+
+    def parse(self, text: str) -> str:
+        if text not in self.titles:
+            known = [name for name in self.titles if name]
+            raise InputError(f"'{text}' is not one of {', '.join(known)}.{suggestion(text, known)}")
+        return text
+
+
+def described(default: Value, option: Option) -> Value:
+    """As a dataclass field's default."""
+    return field(default=default, metadata={"option": option})
+
+
+def options_of(record: type) -> dict[str, Option]:
+    return {each.name: each.metadata["option"] for each in fields(record) if "option" in each.metadata}
