@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from studio.cli.arguments import parse, to_request
+from studio.cli.arguments import parse, to_outputs, to_request
 from studio.model.errors import InputError
 
 BAD_INPUT = 2
@@ -17,7 +17,7 @@ def main(words: Sequence[str] | None = None) -> int:
         if command == "run":
             from studio.cli.run import run
 
-            return run(to_request(arguments), arguments.export, arguments.json)
+            return run(to_request(arguments), to_outputs(arguments))
         from studio.ui.app import show_window
 
         return show_window(to_request(arguments))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from studio import __version__
+from studio.cli.outputs import Outputs
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES
 from studio.model.errors import InputError
@@ -75,6 +76,10 @@ def _add_described(group: Any, record: type) -> None:
 def _add_outputs(group: Any) -> None:
     add = group.add_argument
     add("--export", action="append", default=[], type=Path, metavar="FILE", help=f"by suffix: {' '.join(SUFFIXES)}")
+    add("--split", type=Path, metavar="FOLDER", help="one runnable ONNX file for each partition, and manifest.json")
+    add("--dump-partitions", type=Path, metavar="FOLDER", help="each partition's ops as DOT and as SVG")
+    add("--snap-to-modules", action="store_true", help="first move the cuts to where PyTorch's runtimes can cut")
+    add("--module-root", default="", metavar="PREFIX", help="write module paths without this wrapper's prefix")
     add("--json", action="store_true", help="print the report as JSON")
 
 
@@ -93,6 +98,10 @@ def _dim(text: str) -> tuple[str, int]:
     if not name:
         raise argparse.ArgumentTypeError(f"'{text}' should be NAME=N, as in batch=8")
     return name.strip(), _parser(Count(name, "", MAX_DIM))(value)
+
+
+def to_outputs(arguments: argparse.Namespace) -> Outputs:
+    return Outputs(**{field.name: getattr(arguments, field.name) for field in fields(Outputs)})
 
 
 def to_request(arguments: argparse.Namespace) -> Request:

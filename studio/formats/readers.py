@@ -1,13 +1,16 @@
 """The table of formats that we read. Formats are told by content, never by suffix."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from studio.formats import devices, graph_json, onnx, op_times, ort, plan_json, project_file
+from studio.formats import devices, glow_devices, graph_json, onnx, op_times, ort, plan_json, project_file
+from studio.formats.bundle import Bundle
 from studio.formats.documents import parse_json
 from studio.formats.files import InputFile, read_file
+from studio.formats.pieces import manifest
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at
 from studio.model.graph import Graph
@@ -26,7 +29,7 @@ class Measurements(Protocol):
     def place(self, graph: Graph, notes: list[str]) -> Profile: ...
 
 
-Content = Source | Project | Measurements | Cluster | plan_json.PlanRecord
+Content = Source | Bundle | Project | Measurements | Cluster | plan_json.PlanRecord
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ class Reader:
 READERS = (
     Reader("a project", "model", project_file.sniff, project_file.read),
     Reader("a graph", "model", graph_json.sniff, graph_json.read_source),
+    Reader("a manifest of ONNX pieces", "model", manifest.sniff, manifest.read),
     Reader("a plan", "plan", plan_json.sniff, plan_json.read),
     Reader("an ONNX model", "model", onnx.sniff, onnx.read_source),
     Reader("an ONNX Runtime profile", "profile", ort.sniff, ort.read),
     Reader("a device file", "devices", devices.sniff, devices.read),
+    Reader("a device file", "devices", glow_devices.sniff, glow_devices.read),
     Reader("a table of op times (columns op and time_us)", "profile", op_times.sniff, op_times.read),
 )
 
@@ -65,6 +70,10 @@ class Loaded:
 def load(path: Path, notes: list[str], purpose: Purpose | None = None) -> Loaded:
     """Read any file that we know, or one for the given purpose. Errors and notes name the file."""
     own_notes: list[str] = []
+    if os.path.isdir(path):  # noqa: PTH112 (Path raises on a long name)
+        if not os.path.lexists(path / manifest.FILE_NAME):
+            raise InputError(f"{path}: cannot be read: a folder needs a {manifest.FILE_NAME} that lists ONNX pieces.")
+        path /= manifest.FILE_NAME
     with at(path):
         file = read_file(path)
         reader = _reader_for(file, purpose)
@@ -75,16 +84,15 @@ def load(path: Path, notes: list[str], purpose: Purpose | None = None) -> Loaded
 
 def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:
     fitting = [reader for reader in READERS if purpose in (None, reader.purpose)]
+    names = list(dict.fromkeys(reader.name for reader in fitting))
     found = next((reader for reader in READERS if reader.sniff(file)), None)
     if found in fitting:
         return found
     if found:
-        raise InputError(f"this is {found.name}, where {' or '.join(reader.name for reader in fitting)} is needed.")
-    if len(fitting) == 1:
-        return fitting[0]  # Its own complaint is the more precise.
-    raise InputError(
-        f"{_what_it_is(file)}. It should be {', '.join(r.name for r in fitting[:-1])} or {fitting[-1].name}."
-    )
+        raise InputError(f"this is {found.name}, where {' or '.join(names)} is needed.")
+    if len(names) == 1:
+        return fitting[0]  # Our own format's complaint is the more precise.
+    raise InputError(f"{_what_it_is(file)}. It should be {', '.join(names[:-1])} or {names[-1]}.")
 
 
 def _what_it_is(file: InputFile) -> str:

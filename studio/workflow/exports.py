@@ -3,24 +3,42 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from studio.engine.edit.moves import settled
-from studio.formats import devices, graph_json, plan_json, project_file, task_csv
+from studio.formats import devices, dot, graph_json, partition_csv, plan_json, project_file, task_csv
 from studio.formats.files import write_file
-from studio.model.errors import InputError
+from studio.formats.folders import make_folder, safe_stems
+from studio.model.errors import InputError, at
 from studio.model.result import Result
+from studio.workflow import torch_exports
+
+
+class Writer(Protocol):
+    def __call__(self, result: Result, path: Path, notes: list[str], module_root: str = "") -> None:
+        """`notes` collects warnings. Module paths are written as the module `module_root` knows them."""
 
 
 @dataclass(frozen=True)
 class Export:
     suffix: str
     title: str
-    write: Callable[[Result, Path, list[str]], None]
-    """Its last argument collects warnings."""
+    write: Writer
 
 
-def _bytes(dump: Callable[[Result], bytes]) -> Callable[[Result, Path, list[str]], None]:
-    return lambda result, path, notes: write_file(path, dump(result))
+def _bytes(dump: Callable[[Result], bytes]) -> Writer:
+    return lambda result, path, notes, module_root="": write_file(path, dump(result))
+
+
+def _by_module(dump: Callable[[Result, str, list[str]], bytes]) -> Writer:
+    def write(result: Result, path: Path, notes: list[str], module_root: str = "") -> None:
+        own_notes: list[str] = []
+        with at(path):
+            content = dump(result, module_root, own_notes)
+        write_file(path, content)
+        notes += (f"{path.name}: {note}" for note in own_notes)
+
+    return write
 
 
 def _plan(result: Result) -> bytes:
@@ -31,9 +49,13 @@ def _plan(result: Result) -> bytes:
 FILE_EXPORTS = (
     Export(".plan.json", "Plan", _bytes(_plan)),
     Export(".csv", "Tasks", _bytes(task_csv.dump)),
+    Export(".partitions.csv", "Partition Log", _bytes(partition_csv.dump)),
+    Export(".dot", "Partition Graph as DOT", _bytes(dot.dump_partitions)),
+    Export(".device_map.json", "Device Map for accelerate", _by_module(torch_exports.device_map)),
+    Export(".split_spec.py", "Split Spec for PyTorch Pipelining", _by_module(torch_exports.split_spec)),
     Export(".graph.json", "Graph", _bytes(lambda result: graph_json.dump(result.graph))),
     Export(".devices.yaml", "Devices", _bytes(lambda result: devices.dump(result.project.cluster))),
-    Export(".studio", "Project", lambda result, path, notes: project_file.save(result.project, path)),
+    Export(".studio", "Project", lambda result, path, notes, module_root="": project_file.save(result.project, path)),
 )
 
 IMAGE_SUFFIXES = (".png", ".svg", ".pdf", ".dag.png", ".dag.svg", ".dag.pdf")
@@ -52,6 +74,33 @@ def suffix_of(path: Path, known: Iterable[str] = SUFFIXES) -> str:
     return max(fitting, key=len)
 
 
-def export_file(result: Result, path: Path, notes: list[str]) -> None:
+def export_file(result: Result, path: Path, notes: list[str], module_root: str = "") -> None:
     exports = {export.suffix: export for export in FILE_EXPORTS}
-    exports[suffix_of(path, exports)].write(result, path, notes)
+    exports[suffix_of(path, exports)].write(result, path, notes, module_root)
+
+
+def export_partition_dot(result: Result, partition: int, path: Path) -> None:
+    write_file(path, dot.dump_ops(result, partition))
+
+
+def dump_partitions(result: Result, folder: Path, paint: Callable[[Result, int, Path], None]) -> None:
+    """A DOT file for each partition, and an SVG file by `paint`."""
+    make_folder(folder)
+    for position, stem in enumerate(safe_stems(partition.name for partition in result.project.plan.partitions)):
+        export_partition_dot(result, position, folder / f"{stem}.dot")
+        paint(result, position, folder / f"{stem}.svg")
+
+
+def export_pieces(result: Result, folder: Path, notes: list[str]) -> None:
+    """One runnable ONNX file for each partition, and a manifest."""
+    source = result.project.source
+    if source is None or source.format != "onnx":
+        raise InputError(
+            f"{result.project.graph.name} did not come from an ONNX file, so it cannot be split into ONNX pieces. "
+            "Export the plan as .plan.json instead."
+        )
+    if cycle := next((problem for problem in result.problems if problem.code == "cycle"), None):
+        raise InputError(f"the pieces could not run in any order; mend the cycle first. {cycle.message}")
+    from studio.formats.pieces.writing import write_pieces
+
+    write_pieces(result, source, folder, notes)

@@ -8,10 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from studio.engine.partition.job import PartitionOptions
+from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.formats import plan_json
-from studio.formats.presets import DEFAULT_CLUSTER, preset_cluster, preset_device
+from studio.formats.bundle import Bundle
+from studio.formats.presets import preset_cluster, preset_device
 from studio.formats.readers import Loaded, Measurements, Purpose, load
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at, listing
@@ -19,6 +20,7 @@ from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Problem
 from studio.model.source import Source
+from studio.workflow.bundles import default_cluster, fitted
 from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
 
@@ -48,8 +50,14 @@ class Gathered:
     notes: Sequence[str]
 
     @property
+    def bundle(self) -> Bundle | None:
+        """A model that is not a project, with whatever its file brings along."""
+        content = self.model.content if self.model else None
+        return Bundle(content) if isinstance(content, Source) else content if isinstance(content, Bundle) else None
+
+    @property
     def source(self) -> Source | None:
-        return self.model.content if self.model and isinstance(self.model.content, Source) else None
+        return self.bundle.source if self.bundle else None
 
     def measured_dims(self) -> dict[str, int]:
         source = self.source
@@ -92,16 +100,22 @@ def gather(request: Request) -> Gathered:
     if cluster is None and (device_file := only("devices")):
         cluster = cast(Cluster, device_file.content)
     profiles = [file for file in files if file.purpose == "profile"]
-    return Gathered(request, only("model"), cluster, profiles, only("plan"), notes)
+    model = only("model")
+    if model and isinstance(model.content, Bundle):
+        request = replace(request, dims={**model.content.dims, **request.dims})
+    return Gathered(request, model, cluster, profiles, only("plan"), notes)
 
 
 def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
-    """Without a model among the files, they are applied to `current`. A new model takes over its devices."""
+    """Without a model among the files, they are applied to `current`. A new model takes over its devices,
+    unless it brings its own.
+    """
     request, notes = gathered.request, list(gathered.notes)
     strategy = request.strategy
-    if gathered.source:
-        project = _new_project(gathered, gathered.source, current, notes)
-        strategy = strategy or (None if gathered.plan or project.graph.is_collective.any() else "balanced")
+    has_plan = bool(gathered.plan or (gathered.bundle and gathered.bundle.plan))
+    if gathered.bundle:
+        project = _new_project(gathered, gathered.bundle, current, notes)
+        strategy = strategy or (None if has_plan or project.graph.is_collective.any() else "balanced")
     else:
         stored = cast(Project, gathered.model.content) if gathered.model else current
         if stored is None:
@@ -122,16 +136,19 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
         with at(gathered.plan.path):
             record = cast(plan_json.PlanRecord, gathered.plan.content)
             project = replace(project, plan=plan_json.from_record(record, project.graph, project.cluster))
-    if strategy is None and request.options != PartitionOptions() and not gathered.plan:
+    if strategy is None and request.options != PartitionOptions() and not has_plan:
         strategy = "balanced"
-    if strategy is None:
+    if strategy is None or (strategy == "glow" and has_plan):  # Glow's dispatch looks for a given plan first.
+        if request.options != PartitionOptions():
+            notes.append("the given plan was kept, so the partitioning options had no effect.")
         return Opened(project, notes)
     outcome = partition(project, strategy, request.options)
     return Opened(outcome.project, notes, outcome.failure)
 
 
-def _new_project(gathered: Gathered, source: Source, current: Project | None, notes: list[str]) -> Project:
-    given = gathered.request.dims
+def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, notes: list[str]) -> Project:
+    source, given = bundle.source, gathered.request.dims
+    place = gathered.model.path if gathered.model else source.name
     check_dims(source, given)
     measured = {name: value for name, value in gathered.measured_dims().items() if name not in given}
     assumed = dict.fromkeys(gathered.open_dims(), 1)
@@ -140,11 +157,15 @@ def _new_project(gathered: Gathered, source: Source, current: Project | None, no
     if assumed:
         notes.append(f"assumed {spell_dims(assumed)}; set a dimension with --dim NAME=N.")
     dims = {name: (measured | assumed | dict(given))[name] for name in source.dims}
-    with at(gathered.model.path if gathered.model else source.name):
+    with at(place):
         graph = build_graph(source, dims, notes)
-    cluster = gathered.cluster or (current.cluster if current else preset_cluster(DEFAULT_CLUSTER))
+    cluster = gathered.cluster or bundle.cluster or (current.cluster if current else default_cluster(bundle.plan))
+    plan = Plan.whole(len(graph), cluster.devices[0].id)
+    if bundle.plan and not gathered.plan:
+        with at(place):
+            plan = plan_json.from_record(fitted(bundle.plan, cluster, notes), graph, cluster)
     kept = source if source.dims or source.format == "onnx" else None  # Otherwise the graph says it all.
-    return Project(graph, cluster, Plan.whole(len(graph), cluster.devices[0].id), source=kept, dims=dims)
+    return Project(graph, cluster, plan, source=kept, dims=dims)
 
 
 def _on_cluster(project: Project, cluster: Cluster) -> Project:

@@ -73,7 +73,7 @@ def _dim_names(graph: GraphProto) -> list[str]:
 
 
 def _evaluate(expression: str, dims: Mapping[str, int]) -> int | None:
-    tree = _parse(expression)
+    tree = parse_expression(expression)
     try:
         return None if tree is None else math.floor(_value(tree, dims))
     except (LookupError, TypeError, ZeroDivisionError, RecursionError):
@@ -81,7 +81,7 @@ def _evaluate(expression: str, dims: Mapping[str, int]) -> int | None:
 
 
 @lru_cache(maxsize=1024)
-def _parse(expression: str) -> ast.expr | None:
+def parse_expression(expression: str) -> ast.expr | None:
     if len(expression) > _MAX_EXPRESSION_CHARACTERS:
         return None
     try:

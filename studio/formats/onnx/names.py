@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from onnx import NodeProto
 
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_NO_SCOPE = "_empty_nn_module_stack_from_metadata_hook"
+"""What the exporter writes for nodes that its own passes added."""
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
@@ -45,7 +47,7 @@ def module_path(node: NodeProto) -> str:
     for entry in node.metadata_props:
         if entry.key == SCOPES_KEY:
             scopes = _QUOTED.findall(entry.value)
-            return "".join(scopes[-2]) if len(scopes) > 1 else ""
+            return "".join(scopes[-2]) if len(scopes) > 1 and _NO_SCOPE not in entry.value else ""
     parts: list[str] = []
     for scope in filter(None, node.name.partition(";")[0].split("/")[:-1]):
         if parts and scope.startswith(f"{parts[-1]}."):

@@ -10,12 +10,15 @@ from studio.formats.onnx.dims import free_dims, name_dynamic_dims
 from studio.formats.onnx.functions import inline_functions
 from studio.formats.onnx.names import SCOPES_KEY, unique_node_names
 from studio.formats.onnx.protos import initializer_names, nested_graphs, parse_model
+from studio.formats.onnx.stamps import store_stamps, take_stamps
+from studio.formats.onnx.weights import external_tensors, file_of
 from studio.model.errors import InputError, counted, listing
 from studio.model.source import Source
 
 
 def read_source(file: InputFile, notes: list[str]) -> Source:
-    model = parse_model(wire.without_weights(file.data, file.path.name, file.was_packed))
+    skeleton = wire.without_weights(file.data, file.path.name, file.was_packed)
+    model = parse_model(skeleton)
     check_model(model)
     _name_nodes(model.graph, notes)
     if model.functions:
@@ -23,6 +26,8 @@ def read_source(file: InputFile, notes: list[str]) -> Source:
         _name_nodes(model.graph, notes)
     name_dynamic_dims(model.graph)
     _drop_annotations(model)
+    weight_files = (file_of(tensor) for tensor, _ in external_tensors(model.graph))
+    store_stamps(model, take_stamps(file.path, skeleton, weight_files))
     return Source(
         "onnx", file.stem, model.SerializeToString(), free_dims(model.graph), str(file.path.absolute().parent)
     )

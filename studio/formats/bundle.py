@@ -1,0 +1,18 @@
+"""A model file that brings more than a graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from studio.formats.plan_json import PlanRecord
+from studio.model.cluster import Cluster
+from studio.model.source import Source
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Whatever the user gives as well comes before these."""
+
+    source: Source
+    plan: PlanRecord | None = None
+    cluster: Cluster | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)

@@ -1,0 +1,34 @@
+"""Fitting the plan that a model file brings to the cluster at hand."""
+
+from msgspec.structs import replace
+
+from studio.formats.devices import MAX_DEVICES
+from studio.formats.plan_json import PartitionRecord, PlanRecord
+from studio.formats.presets import DEFAULT_CLUSTER, preset_cluster
+from studio.model.cluster import Cluster
+from studio.model.errors import listing
+
+
+def default_cluster(plan: PlanRecord | None) -> Cluster:
+    """The usual preset, with as many devices as the plan uses."""
+    usual = preset_cluster(DEFAULT_CLUSTER)
+    needed = max((device + 1 for entry in plan.partitions for device in entry.devices), default=0) if plan else 0
+    if not len(usual.devices) < needed <= MAX_DEVICES:
+        return usual
+    return preset_cluster(f"{needed}x{DEFAULT_CLUSTER.partition('x')[2]}")
+
+
+def fitted(plan: PlanRecord, cluster: Cluster, notes: list[str]) -> PlanRecord:
+    """The cuts stay. Partitions keep their positions in the list of devices; if one is gone, all are assigned anew."""
+    entries = [entry if entry.backend in cluster.backends else replace(entry, backend="") for entry in plan.partitions]
+    if lacking := {entry.backend: None for entry in plan.partitions if entry.backend not in ("", *cluster.backends)}:
+        notes.append(f"the model's plan is for {listing(lacking)}, which the cluster lacks; its devices serve instead.")
+    if not all(_fits(entry, cluster) for entry in entries):
+        notes.append("the model's plan uses devices that the cluster lacks, so its partitions were given new ones.")
+        entries = [replace(entry, devices=()) for entry in entries]
+    return replace(plan, partitions=entries)
+
+
+def _fits(entry: PartitionRecord, cluster: Cluster) -> bool:
+    allowed = cluster.backends[entry.backend] if entry.backend else range(len(cluster.devices))
+    return all(device in allowed for device in entry.devices)
