@@ -111,7 +111,7 @@ def program(graph: Graph) -> Program:
     ties = (
         Tie(graph.tensors.names[weight], step_of[flow.readers[weight][is_step[flow.readers[weight]]]])
         for weight in np.flatnonzero(shared).tolist()
-        if _is_parameter(graph, weight)
+        if _is_parameter(graph, weight) and not _is_handed_down(graph, weight)
     )
     return Program(
         ops,
@@ -121,6 +121,12 @@ def program(graph: Graph) -> Program:
         step_of[edges.target],
         tuple(tie for tie in ties if len(tie.steps) > 1),
     )
+
+
+def _is_handed_down(graph: Graph, weight: int) -> bool:
+    """As a rotary table is: one module makes something of it, which others get as an argument."""
+    codes = graph.modules.codes
+    return not np.isin(codes[graph.readers[weight]], codes[dataflow(graph).readers[weight]]).any()
 
 
 def _is_parameter(graph: Graph, weight: int) -> bool:

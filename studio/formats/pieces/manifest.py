@@ -29,6 +29,7 @@ class PieceRecord(Record, forbid_unknown_fields=False, kw_only=True):
     replication: Count = 1
     execution_units: Count | None = None
     options: dict[str, str | int | float | bool] | None = None
+    concat: bool = False
     color: Annotated[int, Meta(ge=0, le=2**30)] | None = None
     inputs: list[str]
     outputs: list[str]

@@ -18,6 +18,8 @@ from studio.formats.pieces.manifest import FORMAT, Manifest, PieceRecord
 from studio.model.errors import InputError, at, suggestion
 from studio.model.source import Source
 
+_AS_IN_A_PLAN = ("backend", "replication", "execution_units", "options", "concat", "color")
+
 
 def read_pieces(manifest: Manifest, folder: Path, notes: list[str]) -> Bundle:
     stamps: dict[str, Stamp] = {}
@@ -31,8 +33,8 @@ def read_pieces(manifest: Manifest, folder: Path, notes: list[str]) -> Bundle:
     for piece, model, positions in zip(manifest.partitions, models, _positions(manifest.partitions), strict=True):
         with at(piece.file):
             ops = tuple(joiner.add(model))
-        hints = piece.replication, piece.execution_units, piece.options, piece.color
-        entries.append(plan_json.PartitionRecord(piece.name, piece.backend, positions, *hints, ops=ops))
+        hints = {name: getattr(piece, name) for name in _AS_IN_A_PLAN}
+        entries.append(plan_json.PartitionRecord(piece.name, devices=positions, ops=ops, **hints))
     whole = joiner.finish(manifest.outputs)
     whole.graph.name = name = manifest.model or folder.resolve().name
     store_stamps(whole, stamps)

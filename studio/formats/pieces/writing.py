@@ -81,6 +81,7 @@ def _record(result: Result, home: int, model: ModelProto, file: str, data: str) 
         replication=partition.replication,
         execution_units=partition.execution_units,
         options=dict(partition.options) or None,
+        concat=partition.concat,
         color=partition.color,
         inputs=[value.name for value in model.graph.input],
         outputs=[value.name for value in model.graph.output],
