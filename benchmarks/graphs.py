@@ -1,6 +1,6 @@
 """Projects to measure on: the shipped example, and transformer-like graphs of any size."""
 
-from studio.engine.partition.job import PartitionOptions
+from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.formats.presets import preset_cluster
 from studio.model.builder import GraphBuilder, Op, Tensor

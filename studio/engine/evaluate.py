@@ -1,34 +1,33 @@
 """The one path from a project to its result, shared by the window and the command line."""
 
+from dataclasses import replace
 from math import lcm
 
 import numpy as np
 
 from studio.engine import caveats
 from studio.engine.analysis import busy_times, loads
-from studio.engine.cost.times import Costs, costs
+from studio.engine.cost.times import Costs
 from studio.engine.lowering import MAX_TASKS, Lowered, lower
 from studio.engine.peak_memory import lifetimes, live_bytes, resident_bytes
 from studio.engine.placement import place
-from studio.engine.precision import with_precision
+from studio.engine.rewrite.concat import concat_boundaries
 from studio.engine.schedule.launch import launch_order
 from studio.engine.simulation import simulate
+from studio.engine.workload import source_workload
 from studio.model.arrays import Floats
 from studio.model.graph import Graph
 from studio.model.project import Project
 from studio.model.result import DeviceFigures, Placement, Result
 
 
-def working_graph(project: Project) -> Graph:
-    """The source ops with the sizes that the settings give them."""
-    return with_precision(project.graph, project.settings.precision)
-
-
 def evaluate(project: Project) -> Result:
     cluster, settings = project.cluster, project.settings
-    graph = working_graph(project)
-    times = costs(graph, project)
-    placement = place(graph, cluster, project.plan, settings.contexts)
+    work = concat_boundaries(source_workload(project), project)
+    graph, times = work.graph, work.costs
+    placement = place(
+        graph, cluster, replace(project.plan, assignment=project.plan.assignment[work.origin]), settings.contexts
+    )
     lowered = lower(graph, cluster, placement, times, settings.microbatches)
     tasks, sequence = lowered.tasks, lowered.task_of.ravel()
     timeline = simulate(tasks, launch_order(tasks, sequence, tasks.microbatch[sequence]), len(cluster.devices))
@@ -44,7 +43,7 @@ def evaluate(project: Project) -> Result:
     return Result(
         project=project,
         graph=graph,
-        origin=np.arange(len(graph)),
+        origin=work.origin,
         placement=placement,
         op_time_us=tasks.duration[first],
         op_time_source=tasks.time_source[first],

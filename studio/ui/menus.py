@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
-from studio.ui.commands import Command, Entry, Submenu
+from studio.ui.commands.records import Command, Entry, Submenu
 from studio.ui.document import Document
 
 Guarded = list[tuple[QAction, Callable[[Document], bool]]]

@@ -1,10 +1,15 @@
 """The main window: it lays the views out around one document."""
 
+from functools import partial
+
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QMenu, QProgressBar, QSplitter, QTabWidget, QVBoxLayout, QWidget
 
+from studio.engine.partition.options import PartitionOptions
 from studio.ui import commands
+from studio.ui.commands.files import export_by_suffix
+from studio.ui.commands.partitioning import snap
 from studio.ui.dag.view import DagView
 from studio.ui.document import Document
 from studio.ui.drag import Dragging
@@ -14,6 +19,8 @@ from studio.ui.panels.banner import Banner
 from studio.ui.panels.devices import DevicesPanel
 from studio.ui.panels.headline import Headline
 from studio.ui.panels.inspector import Inspector
+from studio.ui.panels.partition_log import PartitionLog
+from studio.ui.panels.readiness import Readiness
 from studio.ui.panels.settings import SettingsPanel
 from studio.ui.panels.tree import PlanTree
 from studio.ui.text import menu_text, plain_label
@@ -34,18 +41,25 @@ class MainWindow(QMainWindow):
         self.dag = DagView(self.document, self.dragging)
         self.tree = PlanTree(self.document, self.dragging)
         self.devices, self.settings = DevicesPanel(self.document), SettingsPanel(self.document)
-        self.inspector = Inspector(self.document)
+        self.inspector, self.log = Inspector(self.document), PartitionLog(self.document)
+        self.readiness = Readiness(self.document, partial(snap, self.document), partial(export_by_suffix, self))
+        self.last_strategy = "balanced", PartitionOptions()
         self.left_work_behind = False
         """After closing: a worker was still in a long job."""
         self._may_close = False
         self._arrange()
         self._build_status_bar()
+        menus = {title: self.menuBar().addMenu(title) for title in commands.menus(self)}
         self._guarded = [
             pair
             for title, entries in commands.menus(self).items()
-            for pair in fill(self.menuBar().addMenu(title), entries, self.document)
+            for pair in fill(menus[title], entries, self.document)
         ]
         self.actions_by_title = {action.text().replace("&", ""): action for action, _ in self._guarded}
+        self.devices.offer(menus["&Devices"].actions())
+        self.devices.table.selectionModel().selectionChanged.connect(self._enable_actions)
+        self.devices.table.support_wanted.connect(self.actions_by_title["Supported Ops…"].trigger)
+        self.log.doubleClicked.connect(lambda: self.actions_by_title["Rename and Properties…"].trigger())
         self.setAcceptDrops(True)
         for view in (self.dag, self.tree, self.inspector):
             view.setAcceptDrops(False)  # So that dropped files reach the window.
@@ -72,10 +86,13 @@ class MainWindow(QMainWindow):
         self.dag.fit()
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
-        views = (self.timeline, self.dag, self.tree)
-        if any(view.isVisible() and view.rect().contains(view.mapFromGlobal(event.globalPos())) for view in views):
+        def is_over(view: QWidget) -> bool:
+            return view.isVisible() and view.rect().contains(view.mapFromGlobal(event.globalPos()))
+
+        on_table = is_over(self.devices.table)
+        if on_table or any(is_over(view) for view in (self.timeline, self.dag, self.tree, self.log)):
             menu = QMenu(self)
-            fill(menu, commands.selection_entries(self), self.document)
+            fill(menu, commands.devices.for_chosen(self) if on_table else commands.for_selection(self), self.document)
             menu.aboutToHide.connect(menu.deleteLater)
             menu.popup(event.globalPos())
 
@@ -94,14 +111,14 @@ class MainWindow(QMainWindow):
             self.files.unless_unsaved(lambda: QTimer.singleShot(0, self, self.close_without_asking))
             return
         self._busy_timer.stop()
-        self.left_work_behind = not all([self.dragging.close(), self.document.close()])
+        self.left_work_behind = not all([self.dragging.close(), self.document.close(), self.readiness.worker.stop()])
 
     def close_without_asking(self) -> None:
         self._may_close = True
         self.close()
 
     def _arrange(self) -> None:
-        self._centre = _tabs({"Partition graph": self.dag, "Devices": self.devices})
+        self._centre = _tabs({"Partition graph": self.dag, "Devices": self.devices, "Partition log": self.log})
         self._side = _tabs({"Settings": self.settings, "Inspector": self.inspector})
         above = QSplitter(childrenCollapsible=False)
         for widget, stretch in ((_tabs({"Placement": self.tree}), 0), (self._centre, 1), (self._side, 0)):
@@ -128,6 +145,7 @@ class MainWindow(QMainWindow):
         self._busy_timer.timeout.connect(self._show_busy)
         self.statusBar().addPermanentWidget(self._job)
         self.statusBar().addPermanentWidget(self._spinner)
+        self.statusBar().addPermanentWidget(self.readiness)
         self._spinner.hide()
 
     def _show_busy(self) -> None:

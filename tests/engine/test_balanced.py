@@ -5,7 +5,7 @@ import networkx as nx
 import pytest
 
 from studio.engine.evaluate import evaluate
-from studio.engine.partition.job import PartitionOptions
+from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.model.builder import Op
 from studio.model.cluster import Cluster

@@ -33,6 +33,11 @@ def costs(graph: Graph, project: Project) -> Costs:
     return _costs(graph, project.cluster, project.profile, project.settings.times)
 
 
+def unprofiled_costs(graph: Graph, project: Project) -> Costs:
+    """For a derived graph, whose ops the profile does not number."""
+    return _costs(graph, project.cluster, None, "estimated")
+
+
 @per_graph
 def _costs(graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times) -> Costs:
     types = {(device.speed, device.backend): None for device in cluster.devices}

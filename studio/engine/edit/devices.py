@@ -1,9 +1,14 @@
 """Edits to the cluster."""
 
+import itertools
+import re
+from collections.abc import Collection
 from dataclasses import replace
 
-from studio.model.cluster import Device
-from studio.model.errors import InputError
+from studio.engine.edit.moves import settled
+from studio.model.cluster import Device, numbered
+from studio.model.errors import InputError, listing
+from studio.model.plan import Partition
 from studio.model.project import Project
 
 
@@ -18,3 +23,55 @@ def change_device(project: Project, changed: Device) -> Project:
     if profile and not profile.device and changed.speed != old.speed and project.settings.times == "scaled":
         profile = replace(profile, device=old)
     return replace(project, cluster=cluster.with_device(changed), profile=profile)
+
+
+def add_devices(project: Project, model: Device, count: int = 1, after: int | None = None) -> Project:
+    """Copies of `model`, numbered on from those of its name, after that position or else at the end."""
+    devices = list(project.cluster.devices)
+    family = re.sub(r"(?<=\d)-\d+$|(?<=[^\W\d])\d{1,2}$", "", model.name) if after is not None else model.name
+    taken = {device.name for device in devices}
+    names = (name for number in itertools.count() if (name := numbered(family, number)) not in taken)
+    first_id, at = max(device.id for device in devices) + 1, len(devices) if after is None else after + 1
+    devices[at:at] = [replace(model, id=first_id + n, name=next(names)) for n in range(count)]
+    return _with_devices(project, devices)
+
+
+def reorder_device(project: Project, device_id: int, by: int) -> Project:
+    """Partitions stay on their devices; the order matters to strategies, which prefer earlier ones."""
+    devices, position = list(project.cluster.devices), project.cluster.position[device_id]
+    if not 0 <= position + by < len(devices):
+        return project
+    devices.insert(position + by, devices.pop(position))
+    return _with_devices(project, devices)
+
+
+def stranded_by(project: Project, ids: Collection[int]) -> list[Partition]:
+    """The partitions that would have no device left."""
+    return [partition for partition in settled(project).partitions if set(partition.devices) <= set(ids)]
+
+
+def remove_devices(project: Project, ids: Collection[int], heir: int | None = None) -> Project:
+    """Partitions with no other device go to the one with the ID `heir`; without one, they forbid the removal."""
+    cluster, plan = project.cluster, settled(project)
+    devices = tuple(device for device in cluster.devices if device.id not in ids)
+    if not devices:
+        raise InputError("at least one device must stay.")
+    heirs = tuple(device.id for device in devices if device.id == heir)
+    if not heirs and (stranded := stranded_by(project, ids)):
+        raise InputError(
+            f"{listing(partition.name for partition in stranded)} would have no device; choose one for them."
+        )
+    partitions = tuple(
+        replace(part, devices=tuple(device for device in part.devices if device not in ids) or heirs)
+        for part in plan.partitions
+    )
+    overrides = tuple(entry for entry in cluster.overrides if entry[0] not in ids and entry[1] not in ids)
+    return replace(
+        project,
+        cluster=replace(cluster, devices=devices, overrides=overrides),
+        plan=replace(plan, partitions=partitions),
+    )
+
+
+def _with_devices(project: Project, devices: list[Device]) -> Project:
+    return replace(project, cluster=replace(project.cluster, devices=tuple(devices)), plan=settled(project))

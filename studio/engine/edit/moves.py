@@ -6,9 +6,9 @@ import numpy as np
 
 from studio.engine.dataflow import Dataflow, dataflow
 from studio.engine.edit.untangle import stem, untangle
-from studio.engine.evaluate import working_graph
 from studio.engine.partition_graph import can_merge, partition_graph, run_order
 from studio.engine.placement import place
+from studio.engine.workload import working_graph
 from studio.model.arrays import Flags, Ints
 from studio.model.cluster import unused_name
 from studio.model.plan import Partition, Plan, unused_color, unused_partition_name

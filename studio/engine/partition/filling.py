@@ -111,7 +111,7 @@ def fill_in_turn(book: Ledger, order: Ints, segment: Ints, pool_of: Ints, capaci
     part_of, holder = np.full(len(book.read_starts) - 1, NONE), np.full(len(book.maker), NONE)
     wanted_outside, limits = book.wanted_by.copy(), np.empty(len(order), np.int64)
     begun = np.zeros(len(capacities), np.int64)
-    part, used, current = np.int64(NONE), 0, NONE
+    part, used, current = NONE, 0, NONE
     for op in order:
         begins = segment[op] != current
         growth = 0 if begins else _growth(book, op, part, part_of, holder, wanted_outside)

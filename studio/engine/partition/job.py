@@ -8,11 +8,11 @@ import numpy as np
 from studio.engine.cost.times import Costs, costs
 from studio.engine.dataflow import Dataflow, dataflow
 from studio.engine.edit.moves import settled
-from studio.engine.evaluate import working_graph
 from studio.engine.footprint import footprints
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.placement import place
 from studio.engine.validation import runs_on
+from studio.engine.workload import working_graph
 from studio.model.arrays import Flags, Floats, Ints
 from studio.model.cluster import Cluster, Device
 from studio.model.errors import InputError, counted
@@ -105,9 +105,7 @@ class Job:
     def stages_in(self, pool: Pool) -> int:
         wanted, count = self.options.stages, len(pool.devices)
         if wanted and wanted > count:
-            raise InputError(
-                f"{wanted} stages were asked for, but there is room on {counted(count, f'{pool.backend} device')}."
-            )
+            raise InputError(f"{wanted} stages were asked for, but {pool.backend} has {counted(count, 'device')}.")
         return wanted or count
 
     @cached_property

@@ -51,7 +51,7 @@ def tables(graph: Graph) -> list[Table]:
 
 
 def _paths_to_pooling(graph: Graph, gathers: list[int]) -> dict[int, list[int]]:
-    """From each Gather to the first reduction or Loop below it, unless its rows meet a product or another table first."""
+    """From each Gather to the first reduction or Loop below it, unless a product or another table comes first."""
     edges = dataflow(graph).edges
     gather_of = {gather: gather for gather in gathers}
     came_from: dict[int, int] = {}

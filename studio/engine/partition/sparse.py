@@ -10,6 +10,8 @@ from studio.engine.partition.lookups import Table, tables
 from studio.engine.validation import exact_size
 from studio.model.arrays import NONE, Ints, ints
 from studio.model.cluster import Device
+from studio.model.graph import Role
+from studio.model.kinds import VIEWS
 from studio.model.plan import Partition, Plan
 from studio.model.result import Problem
 
@@ -88,6 +90,11 @@ def _with_neighbours(job: Job, found: Sequence[Table], card_of: Sequence[int], c
             if follows[user] and part_of[user] == NONE and (part_of[edges.predecessors[user]] == part_of[op]).all():
                 part_of[user] = part_of[op]
                 waiting.append(user)
+    # Exporters leave views that nothing reads. In the dense part, they would pull unpooled rows over the link.
+    unread = (np.diff(edges.successors.starts) == 0) & (np.diff(edges.predecessors.starts) == 1) & (part_of == NONE)
+    unread[graph.outputs.rows[graph.tensors.roles[graph.outputs.items] == Role.OUTPUT]] = False
+    unread &= graph.kinds.among(VIEWS)
+    part_of[unread] = part_of[edges.predecessors.take(np.flatnonzero(unread)).items]
     return np.where(part_of == NONE, card_count, part_of)
 
 

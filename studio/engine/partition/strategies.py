@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from studio.engine.evaluate import working_graph
 from studio.engine.partition.balanced import balanced
 from studio.engine.partition.finishing import finish
 from studio.engine.partition.glow import glow
@@ -12,6 +11,7 @@ from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.sparse import sparse
 from studio.engine.placement import place
+from studio.engine.workload import working_graph
 from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Problem

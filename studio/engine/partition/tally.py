@@ -26,7 +26,7 @@ class Tally:
         self._home: list[int] = np.where(flow.maker == NONE, NONE, part_of[flow.maker]).tolist()
         self._count = count
         keys, readers = np.unique(flow.reads.items * count + part_of[flow.reads.rows], return_counts=True)
-        self._readers = defaultdict(int, zip(keys.tolist(), readers.tolist(), strict=True))
+        self._readers: dict[int, int] = defaultdict(int, zip(keys.tolist(), readers.tolist(), strict=True))
 
     def leaves(self, tensor: int) -> bool:
         return self._wanted_by[tensor] > self._readers[tensor * self._count + self._home[tensor]]

@@ -9,7 +9,7 @@ from studio.formats.devices import format_memory, parse_efficiency, parse_memory
 from studio.model import kinds
 from studio.model.cluster import Device
 from studio.model.dtypes import FLOAT_BITS
-from studio.model.errors import InputError
+from studio.model.errors import InputError, listing
 from studio.model.graph import Graph
 from studio.model.units import BANDWIDTH, COMPUTE, SIZE, TIME, Measure
 from studio.ui.fields import with_unit
@@ -20,8 +20,8 @@ class Column:
     title: str
     meaning: str
     show: Callable[[Device], str | bool]
-    change: Callable[[Device, str], Device]
-    """A tick box passes text that is empty or not."""
+    change: Callable[[Device, str], Device] | None
+    """A tick box passes text that is empty or not. None: it has a dialog of its own."""
 
 
 def main_dtype(graph: Graph) -> str:
@@ -92,6 +92,13 @@ def columns(dtype: str) -> tuple[Column, ...]:
             lambda device: f"{device.speed.efficiency * 100:.6g}%",
             lambda device, text: replace(device, speed=replace(device.speed, efficiency=_efficiency(text))),
         ),
+        Column("Ops", "The kinds of op that it can run. Double-click to choose.", _support, None),
+        Column(
+            "Node",
+            "Devices on different nodes talk over the network; see Nodes and Links.",
+            lambda device: device.node,
+            lambda device, text: replace(device, node=text.strip()),
+        ),
         _speed_column("Launch", "Overhead of each op.", "launch_overhead", TIME),
         _speed_column("SRAM", "Tensors up to this size move at the SRAM's bandwidth.", "sram", SIZE),
         _speed_column("SRAM rate", "Bandwidth of the SRAM.", "sram_bandwidth", BANDWIDTH),
@@ -108,6 +115,12 @@ def columns(dtype: str) -> tuple[Column, ...]:
             lambda device, text: replace(device, host=bool(text)),
         ),
     )
+
+
+def _support(device: Device) -> str:
+    if device.supported:
+        return f"only {listing(sorted(device.supported - device.unsupported), most=2)}"
+    return f"not {listing(sorted(device.unsupported), most=2)}" if device.unsupported else "all"
 
 
 def _efficiency(text: str) -> float:

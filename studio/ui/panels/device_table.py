@@ -3,7 +3,16 @@
 from functools import reduce
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QEvent,
+    QItemSelectionModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    Qt,
+    Signal,
+)
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QFrame, QTableView
 
 from studio.engine.edit.devices import change_device
@@ -53,7 +62,9 @@ class DeviceModel(QAbstractTableModel):
         return None if role == Role.CheckStateRole else value
 
     def flags(self, index: Index) -> Qt.ItemFlag:
-        ticks = index.isValid() and isinstance(self._value(index), bool)
+        if not index.isValid() or self.columns[index.column()].change is None:
+            return super().flags(index)
+        ticks = isinstance(self._value(index), bool)
         return super().flags(index) | (Qt.ItemFlag.ItemIsUserCheckable if ticks else Qt.ItemFlag.ItemIsEditable)
 
     def setData(self, index: Index, value: Any, role: int = Role.EditRole) -> bool:
@@ -66,7 +77,7 @@ class DeviceModel(QAbstractTableModel):
 
         def change(project: Project, device_id: int) -> Project:
             cluster = project.cluster
-            if device_id not in cluster.position:
+            if device_id not in cluster.position or column.change is None:
                 return project
             return change_device(project, column.change(cluster.devices[cluster.position[device_id]], text))
 
@@ -84,20 +95,25 @@ class DeviceModel(QAbstractTableModel):
         devices, dtype = result.project.cluster.devices, main_dtype(result.graph)
         if (devices, dtype) == (self.devices, self._dtype):
             return
-        resized = len(devices) != len(self.devices)
+        resized = [device.id for device in devices] != [device.id for device in self.devices]
+        chosen = {self.devices[row].id for row in self._table.selected_rows()}
         if resized:
             self.beginResetModel()
         self.devices, self.columns, self._dtype = devices, columns(dtype), dtype
         if resized:
             self.endResetModel()
+            self._table.select_rows([row for row, device in enumerate(devices) if device.id in chosen])
         else:
             self.dataChanged.emit(self.index(0, 0), self.index(len(devices) - 1, len(self.columns) - 1))
         self._table.resizeColumnsToContents()
 
 
 class DeviceTable(QTableView):
+    support_wanted = Signal()
+
     def __init__(self, document: Document) -> None:
         super().__init__()
+        self._document = document
         self.devices = DeviceModel(document, self)
         self.setModel(self.devices)
         self.setAccessibleName("Devices")
@@ -108,6 +124,34 @@ class DeviceTable(QTableView):
         self.horizontalHeader().setResizeContentsPrecision(20)
         self.horizontalHeader().setHighlightSections(False)
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 10)
+        self.setTabKeyNavigation(False)
+        self.activated.connect(self._activated)
+        document.selection_changed.connect(self._follow_selection)
+
+    def event(self, event: QEvent) -> bool:
+        if (
+            event.type() == QEvent.Type.ShortcutOverride
+            and isinstance(event, QKeyEvent)
+            and event.key() == Qt.Key.Key_F2
+        ):
+            event.accept()  # Here it edits the cell, and does not rename a partition.
+        return super().event(event)
+
+    def select_rows(self, rows: list[int]) -> None:
+        flags, selection = QItemSelectionModel.SelectionFlag, self.selectionModel()
+        selection.clearSelection()
+        for row in rows:
+            selection.setCurrentIndex(self.devices.index(row, 0), flags.Select | flags.Rows)
+
+    def _activated(self, index: QModelIndex) -> None:
+        if self.devices.columns[index.column()].change is None:
+            self.support_wanted.emit()
+
+    def _follow_selection(self) -> None:
+        """A device clicked elsewhere is chosen here too; but an edit made here leaves the rows be."""
+        device = self._document.selection.device
+        if device >= 0 and self._document.running is None:
+            self.select_rows([device])
 
     def selected_rows(self) -> list[int]:
         return sorted({index.row() for index in self.selectedIndexes()})

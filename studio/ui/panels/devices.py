@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QToolBar, QVBoxLayout, QWidget
 
 from studio.formats.devices import positive
 from studio.model.cluster import Cluster
@@ -21,7 +22,8 @@ class DevicesPanel(QWidget):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
-        self.table = DeviceTable(document)
+        self.table, self._buttons = DeviceTable(document), QToolBar()
+        self.setFocusProxy(self.table)
         self.bandwidth, self.latency, self.transport = QLineEdit(), QLineEdit(), choice_box(_TRANSPORTS)
         self.transport.setMinimumContentsLength(14)
         link = QHBoxLayout()
@@ -37,11 +39,16 @@ class DevicesPanel(QWidget):
         link.addWidget(plain_label("Double-click a cell to edit it.", theme.MUTED))
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        column.addWidget(self._buttons)
         column.addWidget(self.table)
         column.addLayout(link)
         self.transport.activated.connect(self._change_transport)
         document.changed.connect(self._refresh)
         document.failed.connect(self._refresh)
+
+    def offer(self, actions: list[QAction]) -> None:
+        self._buttons.addActions(actions)
 
     def _refresh(self) -> None:
         if result := self._document.result:

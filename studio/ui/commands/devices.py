@@ -1,0 +1,120 @@
+"""The Devices menu, which is also the buttons above the device table."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+from studio.engine.edit import devices as edit
+from studio.model.cluster import Device
+from studio.model.errors import listing
+from studio.model.project import Project
+from studio.ui.commands.files import export_by_suffix
+from studio.ui.commands.records import Command, Entry
+from studio.ui.dialogs.devices import AddDevicesDialog, HeirDialog, Support, SupportDialog
+from studio.ui.dialogs.links import LinksDialog
+from studio.ui.document import Document
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+
+def entries(window: "MainWindow") -> list[Entry]:
+    return [
+        Command("&Add…", partial(_add, window), "Ctrl+Shift+A"),
+        *for_chosen(window),
+        None,
+        Command("&Nodes and Links…", partial(_links, window)),
+        None,
+        Command("&Load…", partial(window.files.choose_and_open, "Load devices, in our format or Glow's")),
+        Command("&Save…", partial(export_by_suffix, window, ".devices.yaml")),
+    ]
+
+
+def for_chosen(window: "MainWindow") -> list[Entry]:
+    def any_chosen(document: Document) -> bool:
+        return bool(_chosen(window))
+
+    return [
+        Command("&Duplicate", partial(_duplicate, window), "Ctrl+D", any_chosen),
+        Command("&Remove", partial(_remove, window), "Ctrl+Del", any_chosen),
+        Command("Move &Up", partial(_reorder, window, -1), "Ctrl+Shift+Up", any_chosen),
+        Command("Move Do&wn", partial(_reorder, window, 1), "Ctrl+Shift+Down", any_chosen),
+        Command("Supported &Ops…", partial(_support, window), enabled=any_chosen),
+    ]
+
+
+def _chosen(window: "MainWindow") -> list[Device]:
+    """The table's selected rows, which follow a device that is selected elsewhere."""
+    table = window.devices.table
+    return [table.devices.devices[row] for row in table.selected_rows()]
+
+
+def _names(devices: list[Device]) -> str:
+    return listing((device.name for device in devices), most=3)
+
+
+def _add(window: "MainWindow") -> None:
+    def add(answer: tuple[Device, int]) -> None:
+        window.document.edit("Add devices", lambda project: edit.add_devices(project, *answer))
+        window.show_panel(window.devices)
+
+    AddDevicesDialog(window).ask(add)
+
+
+def _duplicate(window: "MainWindow") -> None:
+    def duplicate(project: Project, device: Device) -> Project:
+        return edit.add_devices(project, device, after=project.cluster.position[device.id])
+
+    chosen = _chosen(window)
+    window.document.edit_as_shown(f"Duplicate {_names(chosen)}", lambda project: reduce(duplicate, chosen, project))
+
+
+def _reorder(window: "MainWindow", by: int) -> None:
+    ids = [device.id for device in _chosen(window)][::-by]
+
+    def change(project: Project) -> Project:
+        if not 0 <= project.cluster.position[ids[0]] + by < len(project.cluster.devices):
+            return project
+        return reduce(lambda each, device: edit.reorder_device(each, device, by), ids, project)
+
+    window.document.edit("Reorder devices", change)
+
+
+def _remove(window: "MainWindow") -> None:
+    result, chosen = window.document.result, _chosen(window)
+    if result is None:
+        return
+    ids, devices = {device.id for device in chosen}, result.project.cluster.devices
+
+    def remove(heir: int | None = None) -> None:
+        window.document.edit(f"Remove {_names(chosen)}", lambda project: edit.remove_devices(project, ids, heir))
+
+    held = zip(result.project.plan.partitions, result.placement.partitions, strict=True)
+    stranded = [part.name for part, figures in held if all(devices[device].id in ids for device in figures.devices)]
+    loads = {device.id: figures.load_us for device, figures in zip(devices, result.devices, strict=True)}
+    staying = [device for device in devices if device.id not in ids]
+    staying.sort(key=lambda device: (device.backend != chosen[0].backend, loads[device.id]))
+    HeirDialog(window, chosen, stranded, staying).ask(remove) if stranded and staying else remove()
+
+
+def _support(window: "MainWindow") -> None:
+    result, chosen = window.document.result, _chosen(window)
+
+    def apply(support: Support) -> None:
+        changed = [replace(device, supported=support[0], unsupported=support[1]) for device in chosen]
+        window.document.edit_as_shown(
+            f"Change the ops of {_names(chosen)}", lambda project: reduce(edit.change_device, changed, project)
+        )
+
+    if result and chosen:
+        SupportDialog(window, result.project.graph, chosen).ask(apply)
+
+
+def _links(window: "MainWindow") -> None:
+    if result := window.document.result:
+        LinksDialog(window, result.project.cluster).ask(
+            lambda cluster: window.document.edit_as_shown(
+                "Change nodes and links",
+                lambda project: project if cluster == project.cluster else replace(project, cluster=cluster),
+            )
+        )

@@ -1,0 +1,77 @@
+"""The File menu."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from studio.ui.commands.records import Command, Entry, Submenu, always
+from studio.ui.dialogs.folders import folder_to_use
+from studio.ui.document import Document
+from studio.ui.images import export_image
+from studio.workflow.examples import EXAMPLES
+from studio.workflow.exports import FILE_EXPORTS, Export, export_pieces
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+IMAGE_KINDS = {".png": "PNG image", ".svg": "SVG drawing", ".pdf": "PDF document"}
+
+
+def entries(window: "MainWindow") -> list[Entry]:
+    document, files = window.document, window.files
+    examples: list[Entry] = [Command(name, partial(files.open_example, name), enabled=always) for name in EXAMPLES]
+    data: list[Entry] = [export_command(window, export) for export in FILE_EXPORTS if export.suffix != ".studio"]
+    return [
+        Command("&Open…", files.choose_and_open, "Ctrl+O", always),
+        Command("Open &Folder…", partial(_open_folder, window), enabled=always),
+        Submenu("Open E&xample", lambda: examples, always),
+        None,
+        Command("Attach &Profile…", partial(files.choose_and_open, "Attach a profile")),
+        Command("&Remove Profile", partial(_remove_profile, document), enabled=_has_profile),
+        None,
+        Command("&Save", files.save, "Ctrl+S"),
+        Command("Save &As…", files.save_as, "Ctrl+Shift+S"),
+        None,
+        Command("&Export Timeline…", partial(_export_timeline, window), "Ctrl+E"),
+        Command("Export Partition &Graph…", partial(_export_dag, window), "Ctrl+Shift+E"),
+        Command("Export ONN&X Pieces…", partial(_export_pieces, window)),
+        Submenu("Export &Data", lambda: data),
+        None,
+        Command("&Quit", window.close, "Ctrl+Q", always),
+    ]
+
+
+def export_command(window: "MainWindow", export: Export) -> Command:
+    run = partial(window.files.export, f"Export: {export.title}", {export.suffix: export.title}, export.write)
+    return Command(f"{export.title} ({export.suffix})…", run)
+
+
+def export_by_suffix(window: "MainWindow", suffix: str) -> None:
+    export_command(window, next(export for export in FILE_EXPORTS if export.suffix == suffix)).run()
+
+
+def _has_profile(document: Document) -> bool:
+    return bool(document.result and document.result.project.profile)
+
+
+def _remove_profile(document: Document) -> None:
+    document.edit("Remove the profile", lambda project: replace(project, profile=None))
+
+
+def _open_folder(window: "MainWindow") -> None:
+    folder_to_use(window, "Open a folder of ONNX pieces", lambda folder: window.files.open_paths([str(folder)]))
+
+
+def _export_pieces(window: "MainWindow") -> None:
+    folder_to_use(
+        window, "Folder for the pieces and their manifest", partial(window.files.export_to, write=export_pieces)
+    )
+
+
+def _export_timeline(window: "MainWindow") -> None:
+    window.files.export("Export the timeline", IMAGE_KINDS, lambda result, path, notes: export_image(result, path))
+
+
+def _export_dag(window: "MainWindow") -> None:
+    kinds, opened = {f".dag{suffix}": kind for suffix, kind in IMAGE_KINDS.items()}, window.dag.opened
+    window.files.export("Export the partition graph", kinds, lambda result, path, _: export_image(result, path, opened))

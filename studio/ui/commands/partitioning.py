@@ -1,0 +1,141 @@
+"""The Partition menu: the strategies, and edits to whole partitions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from studio.engine.edit import partitions as edit
+from studio.engine.module_cuts import snap_to_modules
+from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.strategies import STRATEGIES, partition
+from studio.model.arrays import NONE
+from studio.model.project import Project
+from studio.model.result import Result
+from studio.ui.commands.files import IMAGE_KINDS
+from studio.ui.commands.records import Command, Entry, has_ops
+from studio.ui.dialogs.partition import PartitionDialog
+from studio.ui.dialogs.strategy import StrategyDialog
+from studio.ui.document import Document
+from studio.ui.partition_image import export_partition_image
+from studio.workflow.exports import export_partition_dot
+from studio.workflow.opening import Opened
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+
+def entries(window: "MainWindow") -> list[Entry]:
+    document = window.document
+    return [
+        Command("Partition &Again", lambda: _run(window, *window.last_strategy), "Ctrl+R"),
+        None,
+        *(Command(f"{strategy.title}…", partial(_ask, window, name)) for name, strategy in STRATEGIES.items()),
+        None,
+        Command("&New Partition", partial(_create, document), "Ctrl+Shift+N"),
+        *for_selection(window),
+        None,
+        Command("Snap &Cuts to Modules", partial(snap, document)),
+        Command("Export to Py&Torch…", window.readiness.explain),
+    ]
+
+
+def for_selection(window: "MainWindow") -> list[Entry]:
+    document = window.document
+    return [
+        Command("&Split Partition Here", partial(_split, document), "Ctrl+K", has_ops),
+        Command("&Merge Partitions", partial(_merge, document), "Ctrl+J", lambda it: len(_touched(it)) > 1),
+        Command("&Rename and Properties…", partial(_properties, window), "F2", _has_one),
+        Command(
+            "&Delete Empty Partition", partial(_delete, document), "Del", lambda it: _has_one(it) and not has_ops(it)
+        ),
+        Command("E&xport Partition's Ops…", partial(_export, window), enabled=lambda it: _has_one(it) and has_ops(it)),
+    ]
+
+
+def snap(document: Document) -> None:
+    document.edit("Snap cuts to modules", snap_to_modules)
+
+
+def _ask(window: "MainWindow", strategy: str) -> None:
+    if result := window.document.result:
+        dialog = StrategyDialog(
+            window, STRATEGIES[strategy], window.last_strategy[1], int(result.project.plan.pinned.sum())
+        )
+        dialog.ask(partial(_run, window, strategy))
+
+
+def _run(window: "MainWindow", strategy: str, options: PartitionOptions) -> None:
+    """Options that the dialog did not show are remembered, but have no say."""
+    window.last_strategy = strategy, options
+    shown = replace(PartitionOptions(), **{name: getattr(options, name) for name in STRATEGIES[strategy].options})
+
+    def change(project: Project) -> Opened:
+        outcome = partition(project, strategy, shown)
+        return Opened(outcome.project, failure=outcome.failure)
+
+    window.document.edit(f"Partition: {STRATEGIES[strategy].title}", change)
+
+
+def _touched(document: Document) -> list[int]:
+    """The partitions that the selection lies in."""
+    result, selection = document.result, document.selection
+    if result is None or selection.partition != NONE:
+        return [selection.partition] if result else []
+    touched: list[int] = np.flatnonzero(np.bincount(result.source_partition[selection.ops])).tolist()
+    return touched
+
+
+def _has_one(document: Document) -> bool:
+    return len(_touched(document)) == 1
+
+
+def _create(document: Document) -> None:
+    device = document.selection.device
+    document.edit_as_shown(
+        "New partition", lambda project: edit.create_partition(project, None if device == NONE else device)
+    )
+
+
+def _split(document: Document) -> None:
+    if result := document.result:
+        ops = document.selection.ops
+        first = int(ops[np.argmin(result.project.graph.constant[ops])])
+        document.edit(
+            f"Split at {result.project.graph.names[first]}", lambda project: edit.split_partition(project, first)
+        )
+
+
+def _merge(document: Document) -> None:
+    document.edit_as_shown("Merge partitions", partial(edit.merge_partitions, positions=_touched(document)))
+
+
+def _delete(document: Document) -> None:
+    document.edit_as_shown("Delete partition", partial(edit.delete_empty_partition, position=_touched(document)[0]))
+
+
+def _properties(window: "MainWindow") -> None:
+    document = window.document
+    if document.result and _has_one(document):
+        position = _touched(document)[0]
+        PartitionDialog(window, document.result, position).ask(
+            lambda changed: document.edit_as_shown(
+                f"Change {changed.name}", lambda project: edit.change_partition(project, position, changed)
+            )
+        )
+
+
+def _export(window: "MainWindow") -> None:
+    position = _touched(window.document)[0]
+
+    def write(result: Result, path: Path, notes: list[str]) -> None:
+        export: Callable[[Result, int, Path], None]
+        export = export_partition_image if path.suffix.lower() in IMAGE_KINDS else export_partition_dot
+        export(result, position, path)
+
+    window.files.export(
+        "Export the partition's ops", {".svg": IMAGE_KINDS[".svg"], **IMAGE_KINDS, ".dot": "Graphviz"}, write
+    )

@@ -1,0 +1,39 @@
+"""A command as a record, and the usual tests of whether one applies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from studio.ui.document import Document
+
+
+def always(document: Document) -> bool:
+    return True
+
+
+def has_model(document: Document) -> bool:
+    return document.snapshot is not None
+
+
+def has_ops(document: Document) -> bool:
+    return len(document.selection.ops) > 0
+
+
+@dataclass(frozen=True)
+class Command:
+    title: str
+    run: Callable[[], object]
+    keys: str = ""
+    """Several are parted by `|`."""
+    enabled: Callable[[Document], bool] = has_model
+
+
+@dataclass(frozen=True)
+class Submenu:
+    title: str
+    entries: Callable[[], list["Entry"]]
+    """Called each time it opens, so it may list what is in the project."""
+    enabled: Callable[[Document], bool] = has_model
+
+
+Entry = Command | Submenu | None
+"""None is a separator."""

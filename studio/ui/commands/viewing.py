@@ -1,0 +1,37 @@
+"""The View menu."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from studio.ui.commands.records import Command, Entry, always, has_ops
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+ZOOM_STEP = 1.4
+
+
+def entries(window: "MainWindow") -> list[Entry]:
+    panels: dict[str, QWidget] = {
+        "Partition &Graph": window.dag,
+        "&Devices": window.devices,
+        "&Timeline": window.timeline,
+        "T&ree": window.tree,
+        "S&ettings": window.settings,
+        "I&nspector": window.inspector,
+        "Partition &Log": window.log,
+        "&Problems": window.headline.problems,
+    }
+    return [
+        Command("Zoom &In", lambda: window.focused_view().zoom(ZOOM_STEP), "Ctrl++|Ctrl+="),
+        Command("Zoom &Out", lambda: window.focused_view().zoom(1 / ZOOM_STEP), "Ctrl+-"),
+        Command("&Fit All", window.fit_views, "Ctrl+0"),
+        Command("Zoom to &Selection", window.timeline.focus_selection, "F", has_ops),
+        None,
+        *(
+            Command(title, partial(window.show_panel, panel), f"Ctrl+{number}", always)
+            for number, (title, panel) in enumerate(panels.items(), 1)
+        ),
+    ]

@@ -1,0 +1,72 @@
+"""All that a plan can say of one partition."""
+
+from dataclasses import replace
+
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit, QWidget
+
+from studio.model.errors import InputError
+from studio.model.options import Count
+from studio.model.plan import Partition
+from studio.model.result import Result
+from studio.ui import theme
+from studio.ui.dialogs.form import FormDialog
+from studio.ui.dialogs.ticks import TickList
+from studio.ui.fields import choice_box, select_choice
+from studio.ui.forms import add_field
+from studio.ui.text import plain_label
+
+_REPLICATION = Count("Replication", "Copies on each of its devices. They cost memory, and share its compute.", 2**20)
+_UNITS = Count("Execution units", "A hint for the backend. It is exported, and changes no time.", blank="no hint")
+
+
+class PartitionDialog(FormDialog[Partition]):
+    def __init__(self, parent: QWidget, result: Result, position: int) -> None:
+        super().__init__(parent, "Partition properties")
+        self._old, cluster = result.project.plan.partitions[position], result.project.cluster
+        self._taken = {partition.name for partition in result.project.plan.partitions} - {self._old.name}
+        self.name = QLineEdit(self._old.name)
+        titles = {device.id: f"{at}: {device.name} ({device.backend})" for at, device in enumerate(cluster.devices)}
+        self.devices = TickList(titles, self._old.devices)
+        self.devices.setFixedHeight(110)
+        self.backend = choice_box({backend: backend for backend in cluster.backends})
+        select_choice(self.backend, result.placement.partitions[position].backend)
+        self.options = QPlainTextEdit("\n".join(f"{key}={value}" for key, value in self._old.options))
+        self.options.setPlaceholderText("key=value, one to a line")
+        self.options.setTabChangesFocus(True)
+        self.options.setFixedHeight(60)
+        self.concat = QCheckBox("Concat its results before they are sent")
+        self.concat.setChecked(self._old.concat)
+        self.form.addRow("Name", self.name)
+        self.form.addRow("Devices", self.devices)
+        self.form.addRow(
+            "",
+            plain_label(
+                "Several take requests in turn. With none, it is given one of this backend:", theme.MUTED, wrap=True
+            ),
+        )
+        self.form.addRow("Backend", self.backend)
+        self.replication = add_field(self.form, _REPLICATION, self._old.replication)
+        self.units = add_field(self.form, _UNITS, self._old.execution_units)
+        self.form.addRow("Backend options", self.options)
+        self.form.addRow("", self.concat)
+        self.devices.itemChanged.connect(lambda: self.backend.setEnabled(not self.devices.ticked()))
+        self.backend.setEnabled(not self._old.devices)
+        self.name.selectAll()
+
+    def answer(self) -> Partition:
+        name, devices = self.name.text().strip(), tuple(self.devices.ticked())
+        if not name or name in self._taken:
+            raise InputError(f"another partition is named '{name}'." if name else "a partition needs a name.")
+        pairs = [line.partition("=") for line in self.options.toPlainText().splitlines() if line.strip()]
+        if wrong := [key for key, sign, _ in pairs if not sign or not key.strip()]:
+            raise InputError(f"the option '{wrong[0]}' should be written key=value.")
+        return replace(
+            self._old,
+            name=name,
+            devices=self._old.devices if set(devices) == set(self._old.devices) else devices,
+            backend="" if devices else self.backend.currentData(),
+            replication=self.replication.read(),
+            execution_units=self.units.read(),
+            options=tuple({key.strip(): value.strip() for key, _, value in pairs}.items()),
+            concat=self.concat.isChecked(),
+        )

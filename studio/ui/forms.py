@@ -1,0 +1,82 @@
+"""Form fields made from the descriptions in a settings record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QFormLayout, QLineEdit, QWidget
+
+from studio.model.errors import at
+from studio.model.options import Choice, Count, Number, Option, Size, Switch
+from studio.model.units import SIZE
+from studio.ui.fields import choice_box, count_box, select_choice
+from studio.ui.text import tooltip
+
+_LARGEST_SPIN = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Field:
+    widget: QWidget
+    read: Callable[[], Any]
+    """May raise `InputError`."""
+    write: Callable[[Any], None]
+    edited: Any
+    """The signal that tells of a change by the user."""
+
+    def show(self, value: Any) -> None:
+        with QSignalBlocker(self.widget):
+            self.write(value)
+
+
+def add_field(form: QFormLayout, option: Option, value: Any) -> Field:
+    field = _field(option)
+    field.show(value)
+    field.widget.setToolTip(tooltip(option.meaning))
+    field.widget.setAccessibleName(option.title)
+    form.addRow(field.widget) if isinstance(option, Switch) else form.addRow(option.title, field.widget)
+    return field
+
+
+def _field(option: Option) -> Field:
+    if isinstance(option, Switch):
+        tick = QCheckBox(option.title)
+        return Field(tick, tick.isChecked, tick.setChecked, tick.toggled)
+    if isinstance(option, Choice):
+        box = choice_box(option.titles)
+        return Field(box, box.currentData, lambda value: select_choice(box, value), box.currentIndexChanged)
+    if isinstance(option, Count):
+        return _count_field(option)
+    if isinstance(option, Number):
+        number = QDoubleSpinBox(decimals=2, singleStep=0.05)
+        number.setRange(option.least, min(option.most, _LARGEST_SPIN))
+        number.setKeyboardTracking(False)
+        return Field(number, number.value, number.setValue, number.valueChanged)
+    assert isinstance(option, Size)
+    return _size_field(option)
+
+
+def _count_field(option: Count) -> Field:
+    """One below the least stands for None."""
+    none = option.least - 1
+    box = count_box(min(option.most, _LARGEST_SPIN), least=none if option.blank else option.least)
+    box.setSpecialValueText(option.blank)
+    return Field(
+        box,
+        lambda: None if box.value() == none else box.value(),
+        lambda value: box.setValue(none if value is None else value),
+        box.valueChanged,
+    )
+
+
+def _size_field(option: Size) -> Field:
+    line = QLineEdit(placeholderText=option.blank)
+
+    def read() -> int | None:
+        with at(option.title):
+            return option.parse(line.text()) if line.text().strip() else None
+
+    return Field(
+        line, read, lambda value: line.setText("" if value is None else SIZE.exact(value)), line.editingFinished
+    )
