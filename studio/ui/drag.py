@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import Protocol
 
-from PySide6.QtCore import QEvent, QObject, QPoint, Qt
+from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt, QTimer
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QLabel, QWidget
 
@@ -27,6 +27,8 @@ from studio.ui.worker import Worker
 EXACT_KEYS = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.AltModifier
 ADDING_KEYS = Qt.KeyboardModifier.ControlModifier
 HINT_WIDTH = 380
+EDGE_PIXELS = 16
+SCROLL_AFTER_MS, SCROLL_EVERY_MS = 250, 40
 
 
 class DropSite(Protocol):
@@ -35,6 +37,20 @@ class DropSite(Protocol):
     def target_at(self, point: QPoint) -> Target | None: ...
 
     def show_target(self, target: Target | None, dragging: bool) -> None: ...
+
+    def scroll_towards(self, point: QPoint) -> None:
+        """One step, if the point is near an edge."""
+
+
+def edge_push(point: QPoint, area: QRect) -> QPoint:
+    """-1, 0 or 1 each way: the edges of the area that the point is just inside of."""
+    if not area.contains(point):
+        return QPoint()
+    x, y = point.x(), point.y()
+    return QPoint(
+        (x > area.right() - EDGE_PIXELS) - (x < area.left() + EDGE_PIXELS),
+        (y > area.bottom() - EDGE_PIXELS) - (y < area.top() + EDGE_PIXELS),
+    )
 
 
 def target_name(result: Result, target: Target) -> str:
@@ -91,12 +107,15 @@ class Dragging(QObject):
         self._document, self._window = document, window
         self._worker = Worker(self)
         self._target: Target | None = None
-        self._pointer = QPoint()
+        self._pointer, self._keys = QPoint(), Qt.KeyboardModifier.NoModifier
+        self._rest = QTimer(self, singleShot=True)
+        self._rest.timeout.connect(self._scroll)
         self.hint = QLabel(window, textFormat=Qt.TextFormat.RichText, wordWrap=True)
         self.hint.hide()
         self.hint.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.hint.setStyleSheet(f"background: white; border: 1px solid {theme.ACCENT.name()}; padding: 6px")
         document.changed.connect(self.cancel)
+        document.state_changed.connect(self._clear_if_idle)
 
     @property
     def previewing(self) -> bool:
@@ -112,16 +131,8 @@ class Dragging(QObject):
         self._follow(event.globalPosition().toPoint(), event.modifiers())
 
     def cancel(self) -> None:
-        if not self.active:
-            return
-        self.active = False
-        _application().removeEventFilter(self)
-        QApplication.restoreOverrideCursor()
-        self._worker.drop_pending()
-        self.hint.hide()
-        for site in self.sites:
-            site.show_target(None, dragging=False)
-        self._document.mark(None)
+        self._let_go()
+        self._clear()
 
     def close(self) -> bool:
         self.cancel()
@@ -135,9 +146,7 @@ class Dragging(QObject):
             self._follow(event.globalPosition().toPoint(), event.modifiers())
         elif isinstance(event, QMouseEvent) and kind == QEvent.Type.MouseButtonRelease:
             self._follow(event.globalPosition().toPoint(), event.modifiers())
-            self.cancel()
-            if self._target:
-                move_selection(self._document, self._target)
+            self._drop()
         elif isinstance(event, QKeyEvent):
             self._key(event)
         elif kind == QEvent.Type.MouseButtonPress:
@@ -148,6 +157,32 @@ class Dragging(QObject):
             return False
         return True
 
+    def _drop(self) -> None:
+        """The preview stays until the result is in. Painting the old plan once more would only hold the worker up."""
+        self._let_go()
+        if self._target:
+            move_selection(self._document, self._target)
+        self._clear_if_idle()
+
+    def _let_go(self) -> None:
+        if self.active:
+            self.active = False
+            _application().removeEventFilter(self)
+            QApplication.restoreOverrideCursor()
+            self._rest.stop()
+            self._worker.drop_pending()
+
+    def _clear_if_idle(self) -> None:
+        if not self.active and self._document.running is None:
+            self._clear()
+
+    def _clear(self) -> None:
+        if not self.hint.isHidden():
+            self.hint.hide()
+            for site in self.sites:
+                site.show_target(None, dragging=False)
+            self._document.mark(None)
+
     def _key(self, event: QKeyEvent) -> None:
         event.accept()  # For a ShortcutOverride, this keeps the menus' shortcuts out.
         pressed = event.type() == QEvent.Type.KeyPress
@@ -156,8 +191,18 @@ class Dragging(QObject):
         elif event.key() in (Qt.Key.Key_Shift, Qt.Key.Key_Alt) and event.type() != QEvent.Type.ShortcutOverride:
             self._follow(self._pointer, EXACT_KEYS if pressed else Qt.KeyboardModifier.NoModifier)
 
+    def _scroll(self) -> None:
+        """A pointer that rests at the edge of a view scrolls it; one that passes on its way to another does not."""
+        for site in self.sites:
+            if site.viewport().isVisible():
+                site.scroll_towards(site.viewport().mapFromGlobal(self._pointer))
+        self._follow(self._pointer, self._keys)
+        self._rest.start(SCROLL_EVERY_MS)
+
     def _follow(self, pointer: QPoint, keys: Qt.KeyboardModifier) -> None:
-        self._pointer, target = pointer, None
+        if (pointer - self._pointer).manhattanLength() > 2 or not self._rest.isActive():
+            self._rest.start(SCROLL_AFTER_MS)
+        self._pointer, self._keys, target = pointer, keys, None
         for site in self.sites:
             area = site.viewport()
             if area.isVisible() and area.rect().contains(point := area.mapFromGlobal(pointer)):
@@ -204,8 +249,9 @@ class Dragging(QObject):
             x if x + size.width() <= room.width() else pointer.x() - 12 - size.width(),
             y if y + size.height() <= room.height() else pointer.y() - 12 - size.height(),
         )
-        self.hint.show()
-        self.hint.raise_()
+        if self.hint.isHidden():
+            self.hint.show()
+            self.hint.raise_()
 
 
 def _application() -> QObject:
@@ -221,6 +267,10 @@ class Grip:
         self._document, self._dragging = document, dragging
         self._pressed_at: QPoint | None = None
         self._on_click: Callable[[], None] | None = None
+
+    @property
+    def pressing(self) -> bool:
+        return self._pressed_at is not None
 
     def press(self, event: QMouseEvent, hit: Selection) -> None:
         """A press inside a selection of ops leaves it be, so that it can be dragged whole; the release narrows it."""

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from studio.model.arrays import NONE, Flags, Ints, ints
+from studio.model.graph import Graph
 from studio.model.result import Problem, Result
+
+
+def all_marked(graph: Graph, ops: Ints, marks: Flags) -> bool:
+    """Constant ops have no bar to be selected by, so they count only where there is nothing else."""
+    placed = ops[~graph.constant[ops]]
+    return bool(len(ops) and marks[placed if len(placed) else ops].all())
 
 
 @dataclass(frozen=True, eq=False)

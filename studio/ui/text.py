@@ -30,6 +30,17 @@ def _shortened(text: str, room: int, pixels: int, bold: bool) -> str:
     return short if short == text or len(short) > 4 else ""
 
 
+def first_to_fit(choices: Iterable[str], room: float, pixels: int = 11) -> str | None:
+    return next((text for text in choices if width_of(text, pixels) <= room), None)
+
+
+@lru_cache(maxsize=8192)
+def tails(path: str) -> tuple[str, ...]:
+    """`encoder.stages.2`, `stages.2`, `2`."""
+    parts = path.split(".")
+    return tuple(".".join(parts[start:]) for start in range(len(parts)) if parts[start] or not start)
+
+
 def draw_text(
     painter: QPainter, box: QRectF, text: str, color: QColor, align: float = 0.0, pixels: int = 11, bold: bool = False
 ) -> None:

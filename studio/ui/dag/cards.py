@@ -1,25 +1,27 @@
 """The partition graph as cards in columns, and the routes of the edges between them."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from math import inf
 
 from PySide6.QtCore import QPointF, QRectF
 
 from studio.engine.outline import Branch, children
 from studio.model.result import Crossing, Result
 
-CARD_WIDTH = 150
+WIDEST_CARD, NARROWEST_CARD = 156, 106
+WIDEST_GAP, NARROWEST_GAP = 66, 48
 TITLE_HEIGHT = 24
 HEAD_HEIGHT = 70
 LINE_HEIGHT = 17
 INDENT = 10
-COLUMN_GAP = 66
 ROW_GAP = 16
 TRACK_GAP = 15
 PORT_DEPTH = 34
-MARGIN = 12
-OPEN_BY_DEFAULT = 12
-"""A card starts open if it has at most this many lines, and there are at most this many cards."""
+MARGIN = 14
+FEW_LINES, FEW_CARDS = 12, 32
+"""A card starts open if it has few lines, and there are few cards."""
 
 Key = tuple[str, ...]
 """The partition's name, then the labels on the way down."""
@@ -47,7 +49,7 @@ class Card:
 
     @property
     def device_box(self) -> QRectF:
-        return QRectF(self.box.left() + self.box.width() * 0.5, self.box.top() + 4, self.box.width() * 0.5 - 4, 16)
+        return QRectF(self.box.left() + self.box.width() * 0.48, self.box.top() + 4, self.box.width() * 0.52 - 4, 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +68,33 @@ class Diagram:
     bounds: QRectF
 
 
-def lay_out(result: Result, opened: dict[Key, bool]) -> Diagram:
-    """`opened` holds what the user folded or unfolded."""
+def lay_out(result: Result, opened: dict[Key, bool], room: float = inf) -> Diagram:
+    """`opened` holds what the user folded or unfolded. Cards and gaps narrow, within reason, to fit into `room`."""
     columns = _columns(result)
+    width, gap = _widths(max(columns) + 1, room - 2 * MARGIN)
     tops = [0.0] * (max(columns) + 1)
     cards = []
     for partition, column in enumerate(columns):
-        cards.append(_card(result, partition, QPointF(column * (CARD_WIDTH + COLUMN_GAP), tops[column]), opened))
+        cards.append(_card(result, partition, QPointF(column * (width + gap), tops[column]), width, opened))
         tops[column] = cards[-1].box.bottom() + ROW_GAP
-    routes = tuple(_routes(result, cards, columns))
+    routes = tuple(_routes(result, cards, columns, gap))
     bounds = QRectF()
     for card in cards:
         bounds |= card.box
     for point in (point for route in routes for point in route.points):
         bounds |= QRectF(point.x(), point.y() - 8, 1, 9)
     return Diagram(result, tuple(cards), routes, bounds.adjusted(-MARGIN, -MARGIN, MARGIN, MARGIN))
+
+
+def _widths(columns: int, room: float) -> tuple[int, int]:
+    """Of a card and of a gap."""
+    least = columns * NARROWEST_CARD + (columns - 1) * NARROWEST_GAP
+    most = columns * WIDEST_CARD + (columns - 1) * WIDEST_GAP
+    share = min(max((room - least) / (most - least), 0.0), 1.0)
+    return (
+        NARROWEST_CARD + int((WIDEST_CARD - NARROWEST_CARD) * share),
+        NARROWEST_GAP + int((WIDEST_GAP - NARROWEST_GAP) * share),
+    )
 
 
 def _columns(result: Result) -> list[int]:
@@ -99,24 +113,24 @@ def _columns(result: Result) -> list[int]:
     return [columns[partition] for partition in range(count)]
 
 
-def _card(result: Result, partition: int, corner: QPointF, opened: dict[Key, bool]) -> Card:
+def _card(result: Result, partition: int, corner: QPointF, width: float, opened: dict[Key, bool]) -> Card:
     key = (result.project.plan.partitions[partition].name,)
-    few_cards = len(result.placement.partitions) <= OPEN_BY_DEFAULT
+    few_cards = len(result.placement.partitions) <= FEW_CARDS
     graph = result.project.graph
     top = children(graph, Branch("", result.members[partition])) if opened.get(key, few_cards) else []
-    is_open = bool(top) and opened.get(key, len(top) <= OPEN_BY_DEFAULT)
+    is_open = bool(top) and opened.get(key, len(top) <= FEW_LINES)
     shown = list(_unfolded(top, key, opened, lambda branch: children(graph, branch))) if is_open else []
     lines = tuple(
         Line(
             own,
             branch,
-            QRectF(corner.x(), corner.y() + HEAD_HEIGHT + row * LINE_HEIGHT, CARD_WIDTH, LINE_HEIGHT),
+            QRectF(corner.x(), corner.y() + HEAD_HEIGHT + row * LINE_HEIGHT, width, LINE_HEIGHT),
             opened.get(own, False),
         )
         for row, (own, branch) in enumerate(shown)
     )
     height = HEAD_HEIGHT + len(lines) * LINE_HEIGHT + (4 if lines else 0)
-    return Card(partition, key, QRectF(corner.x(), corner.y(), CARD_WIDTH, height), is_open, lines)
+    return Card(partition, key, QRectF(corner.x(), corner.y(), width, height), is_open, lines)
 
 
 def _unfolded(
@@ -129,11 +143,10 @@ def _unfolded(
             yield from _unfolded(below(branch), key, opened, below)
 
 
-def _routes(result: Result, cards: list[Card], columns: list[int]) -> Iterator[Route]:
-    """An edge to the next column runs straight there; any other takes a free track above the cards."""
-    tracks: list[list[tuple[int, int]]] = []
-    crossings = result.placement.crossings
-    for crossing in sorted(crossings, key=lambda each: abs(columns[each.target] - columns[each.source])):
+def _routes(result: Result, cards: list[Card], columns: list[int], gap: float) -> Iterator[Route]:
+    """An edge to the next column runs straight there; any other takes a track above the cards."""
+    tracks = _tracks(result.placement.crossings, columns)
+    for crossing in result.placement.crossings:
         source, target = cards[crossing.source].box, cards[crossing.target].box
         first, last = columns[crossing.source], columns[crossing.target]
         if abs(last - first) == 1:
@@ -144,12 +157,35 @@ def _routes(result: Result, cards: list[Card], columns: list[int]) -> Iterator[R
             lower = max(start.y(), end.y())  # Edges that fan in or out are furthest apart at their lower end.
             yield Route(crossing, (start, end), QPointF((start.x() + end.x()) / 2, lower - 2))
             continue
-        low, high = min(first, last), max(first, last)
-        track = next((n for n, taken in enumerate(tracks) if all(high <= a or b <= low for a, b in taken)), len(tracks))
-        tracks[track : track + 1] = [[*(tracks[track] if track < len(tracks) else []), (low, high)]]
-        y, side = -TRACK_GAP * (track + 1.0), 1 if last > first else -1
+        y, side = -TRACK_GAP * (tracks[crossing.source, crossing.target] + 1.0), 1 if last > first else -1
         start = QPointF(source.right() if side > 0 else source.left(), source.top() + 12)
         end = QPointF(target.left() if side > 0 else target.right(), target.top() + 12)
-        reach = side * COLUMN_GAP * 0.5
+        reach = side * gap * 0.5
         points = (start, QPointF(start.x() + reach, y), QPointF(end.x() - reach, y), end)
-        yield Route(crossing, points, QPointF(end.x() - reach - side * 40, y - 1))
+        yield Route(crossing, points, QPointF(end.x() - reach - side * 24, y - 1))
+
+
+def _tracks(crossings: Iterable[Crossing], columns: list[int]) -> dict[tuple[int, int], int]:
+    """Edges that leave one card in one direction share a track, as a mask that every stage reads would need one each.
+
+    Those that end in the same column do not, or their labels would fall on each other.
+    """
+    buses: dict[tuple[int, bool, int], list[Crossing]] = defaultdict(list)
+    arrivals: Counter[tuple[int, int]] = Counter()
+    for crossing in crossings:
+        first, last = columns[crossing.source], columns[crossing.target]
+        if abs(last - first) != 1:
+            buses[crossing.source, last > first, arrivals[crossing.source, last]].append(crossing)
+            arrivals[crossing.source, last] += 1
+
+    def gaps_passed(bus: list[Crossing]) -> set[int]:
+        ends = [columns[bus[0].source], *(columns[crossing.target] for crossing in bus)]
+        return set(range(min(ends), max(ends)))
+
+    taken: dict[int, set[int]] = defaultdict(set)
+    tracks = {}
+    for gaps, bus in sorted(((gaps_passed(bus), bus) for bus in buses.values()), key=lambda pair: len(pair[0])):
+        track = next(track for track in range(len(buses)) if taken[track].isdisjoint(gaps))
+        taken[track] |= gaps
+        tracks |= {(crossing.source, crossing.target): track for crossing in bus}
+    return tracks

@@ -11,11 +11,13 @@ from studio.model.arrays import Flags
 from studio.model.errors import counted
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
-from studio.ui.dag.cards import COLUMN_GAP, HEAD_HEIGHT, TITLE_HEIGHT, Card, Diagram, Line, Route
+from studio.ui.dag.cards import HEAD_HEIGHT, TITLE_HEIGHT, Card, Diagram, Line, Route
 from studio.ui.facts import capacity_text
-from studio.ui.text import draw_text, width_of
+from studio.ui.selection import all_marked
+from studio.ui.text import draw_text, first_to_fit, tails, width_of
 
 ARROW = 6
+LEAST_NAME_WIDTH = 70
 
 
 @dataclass
@@ -28,13 +30,14 @@ class DiagramPainter:
     def paint(self, visible: QRectF) -> None:
         self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         at_fault = {edge for problem in self.diagram.result.problems for edge in problem.edges}
-        colors = [
-            theme.BAD if (route.crossing.source, route.crossing.target) in at_fault else theme.MUTED
+        routes = [
+            (route, theme.BAD if (route.crossing.source, route.crossing.target) in at_fault else theme.MUTED)
             for route in self.diagram.routes
         ]
-        for route, color in zip(self.diagram.routes, colors, strict=True):
+        routes.sort(key=lambda pair: pair[1] is theme.BAD)  # On a shared track, the fault goes on top.
+        for route, color in routes:
             self._route(route, color)
-        for route, color in zip(self.diagram.routes, colors, strict=True):
+        for route, color in routes:
             self._route_label(route, color)
         for card in self.diagram.cards:
             if card.box.intersects(visible):
@@ -53,7 +56,7 @@ class DiagramPainter:
 
     def _route_label(self, route: Route, color: QColor) -> None:
         label = SIZE.format(route.crossing.bytes)
-        width = min(width_of(label, 10) + 3, COLUMN_GAP - 4)
+        width = width_of(label, 10) + 1
         box = QRectF(route.label_at.x() - width / 2, route.label_at.y() - 13, width, 12)
         self.painter.fillRect(box, theme.translucent(theme.PAPER, 0.85))
         draw_text(self.painter, box, label, color if color is theme.BAD else theme.INK, 0.5, 10)
@@ -71,9 +74,12 @@ class DiagramPainter:
         title = QRectF(box.left() + 18, box.top(), chip.left() - box.left() - 20, TITLE_HEIGHT)
         draw_text(painter, title, partition.name, theme.INK, pixels=12, bold=True)
         figures = QRectF(box.left() + 7, box.top() + TITLE_HEIGHT + 2, box.width() - 14, 17)
-        draw_text(painter, figures, TIME.format(result.source_time_us[ops].sum()), theme.INK, bold=True)
+        time = TIME.format(result.source_time_us[ops].sum())
+        draw_text(painter, figures, time, theme.INK, bold=True)
+        figures.setLeft(figures.left() + width_of(time, 11, True) + 3)
         copies = f" ×{partition.replication}" if partition.replication > 1 else ""
-        draw_text(painter, figures, counted(len(ops), "op") + copies, theme.MUTED, align=1)
+        count = first_to_fit((counted(len(ops), "op") + copies, copies), figures.width(), 10)
+        draw_text(painter, figures, count or "", theme.MUTED, 1, 10)
         overfull = self._gauge(card, QRectF(box.left() + 7, box.top() + 45, box.width() - 14, 6))
         if card.lines:
             painter.fillRect(QRectF(box.left(), box.top() + HEAD_HEIGHT - 1, box.width(), 1), theme.GRID)
@@ -82,7 +88,7 @@ class DiagramPainter:
                 self._line(line)
         if isinstance(self.target, OntoPartition) and self.target.partition == card.partition:
             pen = QPen(theme.ACCENT, 3)
-        elif self.marks is not None and len(ops) and self.marks[ops].all():
+        elif self.marks is not None and all_marked(result.project.graph, ops, self.marks):
             pen = QPen(theme.INK, 2)
         else:
             pen = QPen(theme.BAD, 2) if overfull else QPen(theme.partition_color(partition.color), 1.2)
@@ -94,14 +100,14 @@ class DiagramPainter:
         result, chip = self.diagram.result, card.device_box
         devices = result.placement.partitions[card.partition].devices
         names = result.device_names(card.partition)
-        if len(devices) > 1 and width_of(names, 10) > chip.width() - 8:
+        if len(devices) > 1 and width_of(names, 10) > chip.width() - 6:
             names = f"{len(devices)} devices"
-        chip.setLeft(max(chip.left(), chip.right() - width_of(names, 10) - 11))
+        chip.setLeft(max(chip.left(), chip.right() - width_of(names, 10) - 9))
         aimed_at = isinstance(self.target, OntoDevice) and devices == (self.target.device,)
         self.painter.setPen(QPen(theme.ACCENT, 2) if aimed_at else QPen(Qt.PenStyle.NoPen))
         self.painter.setBrush(theme.PAPER)
         self.painter.drawRoundedRect(chip, 8, 8)
-        draw_text(self.painter, chip.adjusted(4, 0, -4, 0), names, theme.INK, 0.5, 10)
+        draw_text(self.painter, chip.adjusted(3, 0, -3, 0), names, theme.INK, 0.5, 10)
         return chip
 
     def _gauge(self, card: Card, box: QRectF) -> bool:
@@ -117,11 +123,12 @@ class DiagramPainter:
         for size, color in ((capacity, theme.GRID), (used, theme.BORDER), (figures.memory_bytes, own)):
             width = max(box.width() * min(size / capacity, 1.0), 1.0 if size else 0.0)
             self.painter.fillRect(QRectF(box.left(), box.top(), width, box.height()), color)
-        text = f"{SIZE.format(figures.memory_bytes)} of {capacity_text(capacity)}"
+        own_size = SIZE.format(figures.memory_bytes)
+        text = first_to_fit((f"{own_size}{of}{capacity_text(capacity)}" for of in (" of ", " / ")), box.width(), 10)
         draw_text(
             self.painter,
             QRectF(box.left(), box.bottom() + 1, box.width(), 15),
-            text,
+            text or own_size,
             theme.BAD if overfull else theme.MUTED,
             pixels=10,
         )
@@ -134,9 +141,15 @@ class DiagramPainter:
         if not line.branch.is_op:
             self._chevron(QPointF(box.left() + line.indent + 6, box.center().y()), line.is_open, theme.MUTED)
         time = TIME.format(result.source_time_us[ops].sum())
-        draw_text(self.painter, box.adjusted(0, 0, -7, 0), time, theme.MUTED, 1, 10)
-        name = box.adjusted(line.indent + 14, 0, -width_of(time, 10) - 11, 0)
-        draw_text(self.painter, name, line.branch.label, theme.INK, bold=bool(result.project.plan.pinned[ops].any()))
+        whole = box.adjusted(line.indent + 13, 0, -5, 0)
+        room = whole.adjusted(0, 0, -width_of(time, 10) - 3, 0)
+        names = [tail for tail in tails(line.branch.label) if not tail.isdigit()] or [line.branch.label]
+        if first_to_fit(names, room.width()) or room.width() >= LEAST_NAME_WIDTH:
+            draw_text(self.painter, whole, time, theme.MUTED, 1, 10)
+        else:
+            room = whole  # The name matters more than the time.
+        name = first_to_fit(names, room.width()) or names[-1]
+        draw_text(self.painter, room, name, theme.INK, bold=bool(result.project.plan.pinned[ops].any()))
 
     def _chevron(self, centre: QPointF, is_open: bool, color: QColor) -> None:
         corners = ((-3.5, -2), (3.5, -2), (0, 2.5)) if is_open else ((-2, -3.5), (-2, 3.5), (2.5, 0))

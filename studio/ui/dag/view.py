@@ -1,21 +1,25 @@
 """The partition graph widget: pan, zoom, folding, selection and dropping."""
 
+import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, QSizeF, Qt
 from PySide6.QtGui import QContextMenuEvent, QHelpEvent, QMouseEvent, QPainter, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QFrame, QGraphicsView, QStyleOptionGraphicsItem, QToolTip, QWidget
 
 from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
 from studio.ui import facts, theme
-from studio.ui.dag.cards import TITLE_HEIGHT, Card, Diagram, Key, Line, lay_out
+from studio.ui.dag.cards import HEAD_HEIGHT, MARGIN, TITLE_HEIGHT, Card, Diagram, Key, Line, lay_out
 from studio.ui.dag.painter import DiagramPainter
+from studio.ui.dag.scrolling import ScrollBars
 from studio.ui.document import Document
-from studio.ui.drag import Dragging, Grip
+from studio.ui.drag import Dragging, Grip, edge_push
 from studio.ui.selection import Selection
 from studio.ui.text import draw_text, facts_html
 
-LEAST_ZOOM, LEAST_LEGIBLE_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM = 0.05, 0.62, 1.25, 4.0
+LEAST_ZOOM, LEAST_LEGIBLE_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM = 0.05, 0.82, 1.25, 4.0
 CHEVRON_WIDTH = 16
+KEPT_IN_SIGHT = 60
+"""Pixels of the diagram that no pan can take out of the view."""
 
 
 class _DiagramItem(pg.GraphicsObject):  # type: ignore[misc]
@@ -47,7 +51,10 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         self._item = _DiagramItem(document)
         self._box = pg.ViewBox(enableMenu=False, enableMouse=False, invertY=True, defaultPadding=0)
         self._zoom, self._corner, self._follows = 1.0, QPointF(), True
+        self._ready = False  # pyqtgraph's constructor already sends a resize.
         super().__init__(background=theme.PAPER)
+        self.scroll_bars = ScrollBars(self)
+        self.scroll_bars.moved.connect(self._scroll_to)
         self._document, self._grip = document, Grip(document, dragging)
         self._opened: dict[Key, bool] = {}
         self._pan_from: QPointF | None = None
@@ -62,6 +69,8 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         document.opened.connect(self._start_afresh)
         document.changed.connect(self._lay_out)
         document.marks_changed.connect(self._repaint)
+        document.selection_changed.connect(self._reveal_selection)
+        self._ready = True
 
     @property
     def diagram(self) -> Diagram | None:
@@ -80,11 +89,13 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         if self.diagram:
             bounds, size = self.diagram.bounds, self.viewport().size()
             across, down = size.width() / bounds.width(), size.height() / bounds.height()
-            zoom = max(min(across, max(down, 0.85 if least > LEAST_ZOOM else 0), MOST_FITTED_ZOOM), least)
+            zoom = max(min(across, max(down, 0.9 if least > LEAST_ZOOM else 0), MOST_FITTED_ZOOM), least)
             spare = QPointF(
                 max(size.width() / zoom - bounds.width(), 0) / 2, max(size.height() / zoom - bounds.height(), 0) / 3
             )
-            self._look(bounds.topLeft() - spare, zoom)
+            # Where it is larger than the view, the part that was in sight stays there.
+            left = min(max(self._corner.x(), bounds.left()), bounds.right() - size.width() / zoom)
+            self._look(QPointF(max(left, bounds.left()), bounds.top()) - spare, zoom)
 
     def zoom(self, factor: float, around: QPointF | None = None) -> None:
         around = QPointF(self.viewport().rect().center()) if around is None else around
@@ -104,6 +115,14 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
             self._item.target = target
             self._repaint()
 
+    def scroll_towards(self, point: QPoint) -> None:
+        push, bars = edge_push(point, self.viewport().rect()), self.scroll_bars
+        for bar, steps in ((bars.across, push.x()), (bars.down, push.y())):
+            if steps and bar.isVisible():
+                bar.triggerAction(
+                    bar.SliderAction.SliderSingleStepAdd if steps > 0 else bar.SliderAction.SliderSingleStepSub
+                )
+
     def drawForeground(self, painter: QPainter, area: QRectF) -> None:
         if self.diagram is None:
             text = (
@@ -113,7 +132,8 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)
-        self._refit()
+        if self._ready:
+            self._lay_out()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._pressed_at = point = event.position()
@@ -149,10 +169,16 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         turn = QPointF(event.angleDelta())
         if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
             self.zoom(1.2 ** (turn.y() / 120), event.position())
-        else:
-            self._pan(
-                (QPointF(turn.y(), turn.x()) if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else turn) / 2
-            )
+            return
+        bars = self.scroll_bars
+        if event.modifiers() & Qt.KeyboardModifier.ShiftModifier or (not turn.x() and not bars.down.isVisible()):
+            turn = QPointF(turn.y(), turn.x())
+        wanted = self._corner - turn / 2 / self._zoom
+        x, y = (
+            min(max(to, bar.minimum()), bar.maximum()) if bar.isVisible() else now
+            for bar, to, now in ((bars.across, wanted.x(), self._corner.x()), (bars.down, wanted.y(), self._corner.y()))
+        )
+        self._scroll_to(QPointF(x, y))
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         if event.reason() == QContextMenuEvent.Reason.Mouse:
@@ -174,21 +200,40 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         self.viewport().update()
 
     def _start_afresh(self) -> None:
-        self._opened, self._follows = {}, True
+        self._opened, self._follows, self._corner = {}, True, QPointF(-MARGIN, 0)
 
     def _lay_out(self) -> None:
         if self._document.result:
-            self._item.show_diagram(lay_out(self._document.result, self._opened))
-            self._refit()
-
-    def _refit(self) -> None:
+            self._item.show_diagram(lay_out(self._document.result, self._opened, self.viewport().width()))
         self.fit(LEAST_LEGIBLE_ZOOM) if self._follows else self._look(self._corner, self._zoom)
+
+    def _reveal_selection(self) -> None:
+        """Unless some of it shows already, bring the first card that holds selected ops to the middle."""
+        ops = self._document.selection.ops
+        if self.diagram is None or not len(ops) or self._grip.pressing:
+            return
+        result, seen = self.diagram.result, self._seen()
+        placed = ops[~result.project.graph.constant[ops]]
+        boxes = [self.diagram.cards[partition].box for partition in np.unique(result.source_partition[placed])]
+        beside = [box for box in boxes if seen.left() <= box.left() and box.right() <= seen.right()]
+        if not boxes or any(box.intersects(seen) for box in beside):
+            return
+        box, bounds = (beside or boxes)[0], self.diagram.bounds
+        left = max(min(box.center().x() - seen.width() / 2, bounds.right() - seen.width()), bounds.left())
+        level = seen.top() < box.bottom() and box.top() + HEAD_HEIGHT <= seen.bottom()
+        self._look(QPointF(seen.left() if beside else left, seen.top() if level else box.top() - MARGIN), self._zoom)
 
     def _toggle(self, folded: Card | Line) -> None:
         """The view holds still, so that the same spot folds it again."""
         if self._document.result and not (isinstance(folded, Line) and folded.branch.is_op):
             self._opened[folded.key] = not folded.is_open
-            self._item.show_diagram(lay_out(self._document.result, self._opened))
+            self._item.show_diagram(lay_out(self._document.result, self._opened, self.viewport().width()))
+            self._look(self._corner, self._zoom)
+
+    def _scroll_to(self, corner: QPointF) -> None:
+        """Scrolling along the chain leaves the zoom to follow the diagram."""
+        self._follows = self._follows and corner.y() == self._corner.y()
+        self._look(corner, self._zoom)
 
     def _pan(self, by: QPointF) -> None:
         self._follows = self._follows and by.isNull()
@@ -196,8 +241,18 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
 
     def _look(self, corner: QPointF, zoom: float) -> None:
         self._corner, self._zoom = corner, zoom
-        size = self.viewport().size()
-        self._box.setRange(QRectF(corner.x(), corner.y(), size.width() / zoom, size.height() / zoom), padding=0)
+        if self.diagram:
+            bounds, seen, kept = self.diagram.bounds, self._seen(), KEPT_IN_SIGHT / zoom
+            self._corner = QPointF(
+                min(max(seen.left(), bounds.left() + kept - seen.width()), bounds.right() - kept),
+                min(max(seen.top(), bounds.top() + kept - seen.height()), bounds.bottom() - kept),
+            )
+            self.scroll_bars.show_part(self._seen(), bounds)
+        self._box.setRange(self._seen(), padding=0)
+        self._box.updateMatrix()  # Left until painting, this would ask for a second paint.
+
+    def _seen(self) -> QRectF:
+        return QRectF(self._corner, QSizeF(self.viewport().size()) / self._zoom)
 
     def _place(self, point: QPointF) -> QPointF:
         return self._corner + point / self._zoom

@@ -1,7 +1,7 @@
 """Dimensions, precision, requests in flight, and how the profile is used."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
@@ -26,6 +26,11 @@ _MEANINGS = {
     "times": "Scaled: the profile's times follow each device's speed and the current shapes. "
     "Measured: they hold as they are. Estimated: the profile is left aside for the roofline.",
 }
+
+
+@cache
+def _presets() -> tuple[Device, ...]:
+    return tuple(replace(preset_device(name), name=name) for name in preset_names())
 
 
 class SettingsPanel(QScrollArea):
@@ -122,14 +127,15 @@ class SettingsPanel(QScrollArea):
         if profile:
             self._offer_ties(project, profile.device)
         about = (
-            f"The profile is {profile.coverage:.1%} placed." if profile else "Drop a profile here for measured ones."
+            f"{profile.coverage:.1%} of the profile's time is matched to ops."
+            if profile
+            else "Drop a profile on the window for measured ones."
         )
         self._summary.setText(f"Times: {time_sources(result)}. {about}")
 
     def _offer_ties(self, project: Project, tied: Device | None) -> None:
         types = {device.speed: device for device in reversed(project.cluster.devices)}
-        presets = [replace(preset_device(name), name=name) for name in preset_names()]
-        others = [device for device in (*reversed(types.values()), *presets) if device != tied]
+        others = [device for device in (*reversed(types.values()), *_presets()) if device != tied]
         ties: list[Device | None] = [None, *([tied] if tied else []), *others]
         if ties != self._ties:
             self._ties = ties

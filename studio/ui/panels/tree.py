@@ -1,7 +1,7 @@
 """Devices, their partitions, and those down to single ops."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from PySide6.QtCore import QItemSelectionModel, QPoint, QSize, Qt
@@ -15,8 +15,8 @@ from studio.model.result import Result
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
-from studio.ui.drag import Dragging
-from studio.ui.selection import Selection
+from studio.ui.drag import Dragging, edge_push
+from studio.ui.selection import Selection, all_marked
 from studio.ui.text import tooltip
 
 Key = tuple[str, ...]
@@ -85,10 +85,11 @@ class PlanTree(QTreeWidget):
 
     def target_at(self, point: QPoint) -> Target | None:
         node = self.itemAt(point)
-        if point.y() < 12 or point.y() > self.viewport().height() - 12:
-            bar = self.verticalScrollBar()
-            bar.setValue(bar.value() + (-1 if point.y() < 12 else 1))
         return node.target if isinstance(node, Node) else OntoNothing()
+
+    def scroll_towards(self, point: QPoint) -> None:
+        bar = self.verticalScrollBar()
+        bar.setValue(bar.value() + edge_push(point, self.viewport().rect()).y())
 
     def show_target(self, target: Target | None, dragging: bool) -> None:
         target = OntoPartition(target.partition) if isinstance(target, OntoPartition) else target
@@ -180,9 +181,10 @@ class PlanTree(QTreeWidget):
 
     def _show_selection(self) -> None:
         """The topmost rows that the selection covers."""
-        if self._syncing:
+        if self._syncing or self._document.result is None:
             return
-        selection, marks = self._document.selection, self._document.marks
+        selection = self._document.selection
+        covered = partial(all_marked, self._document.result.project.graph, marks=self._document.marks)
         self._syncing = True
         self.clearSelection()
         for node in self.nodes():
@@ -191,9 +193,9 @@ class PlanTree(QTreeWidget):
                 chosen = (own.device, own.partition) == (selection.device, selection.partition)
             else:
                 inside_chosen = isinstance(parent, Node) and (
-                    parent.isSelected() or (parent.selection.device == NONE and marks[parent.selection.ops].all())
+                    parent.isSelected() or (parent.selection.device == NONE and covered(parent.selection.ops))
                 )
-                chosen = bool(marks[own.ops].all()) and not inside_chosen
+                chosen = covered(own.ops) and not inside_chosen
             if chosen:
                 self.setCurrentItem(
                     node, 0, QItemSelectionModel.SelectionFlag.Select | QItemSelectionModel.SelectionFlag.Rows

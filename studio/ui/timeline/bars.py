@@ -19,9 +19,9 @@ class Bars:
 
     def joined(self, key: Ints | Flags) -> "Bars":
         """Neighbours that touch and share a key, as one bar with the first one's index."""
-        begins = np.ones(len(self.index), bool)
-        begins[1:] = (key[1:] != key[:-1]) | (self.left[1:] > self.right[:-1])
-        return Bars(self.index[begins], self.left[begins], self.right[np.roll(begins, -1)])
+        breaks = np.ones(len(self.index) + 1, bool)
+        breaks[1:-1] = (key[1:] != key[:-1]) | (self.left[1:] > self.right[:-1])
+        return Bars(self.index[breaks[:-1]], self.left[breaks[:-1]], self.right[breaks[1:]])
 
     def where(self, kept: Flags) -> "Bars":
         return Bars(self.index[kept], self.left[kept], self.right[kept])

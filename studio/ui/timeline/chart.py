@@ -10,6 +10,7 @@ from studio.model.arrays import NONE, Flags, Floats, Ints
 from studio.model.result import Result
 from studio.model.timeline import COMPUTE, Activity
 from studio.ui.selection import Selection
+from studio.ui.text import tails
 
 TRANSFER_COLOR, COLLECTIVE_COLOR = -1, -2
 """In `Row.color`, beside the partitions' palette indices."""
@@ -46,6 +47,7 @@ class Row:
 class Chart:
     result: Result
     devices: tuple[tuple[Row, ...], ...]
+    communication_colors: frozenset[int]
 
     def source_ops(self, tasks: Ints) -> Ints:
         return self.result.origin[self.result.timeline.tasks.op[tasks]]
@@ -62,8 +64,7 @@ class Chart:
             return (f"{name} {request}", request) if result.project.settings.microbatches > 1 else (name,)
         if row.kind is RowKind.LAYERS:
             graph = result.project.graph
-            label = layer_labels(graph)[layers(graph).codes[self.source_ops(row.first[bar])]]
-            return label, label.rpartition(".")[2]
+            return tails(layer_labels(graph)[layers(graph).codes[self.source_ops(row.first[bar])]])
         return result.task_name(task), result.task_kind(task)
 
     def selection_at(self, row: Row, bar: int) -> Selection:
@@ -88,7 +89,10 @@ class Chart:
 
 
 def build_chart(result: Result) -> Chart:
-    return Chart(result, tuple(_device_rows(result, device) for device in range(len(result.devices))))
+    devices = tuple(_device_rows(result, device) for device in range(len(result.devices)))
+    colors = (TRANSFER_COLOR, COLLECTIVE_COLOR)
+    used = (color for color in colors if any((row.color == color).any() for rows in devices for row in rows))
+    return Chart(result, devices, frozenset(used))
 
 
 def _device_rows(result: Result, device: int) -> tuple[Row, ...]:

@@ -21,11 +21,10 @@ def bar_color(index: int, tint: float = 0.0) -> QColor:
 
 def entries(chart: Chart) -> list[Entry]:
     """An entry with no colour is a heading."""
-    used = {int(row.color.min(initial=0)) for rows in chart.devices for row in rows}
     talk: list[Entry] = [
         (name, bar_color(index))
         for name, index in (("transfer", TRANSFER_COLOR), ("collective", COLLECTIVE_COLOR))
-        if index in used
+        if index in chart.communication_colors
     ]
     compute: list[Entry] = [(part.name, bar_color(part.color)) for part in chart.result.project.plan.partitions]
     return [*([("Communication:", None), *talk] if talk else []), ("Compute:", None), *compute]

@@ -2,7 +2,7 @@
 
 import numpy as np
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QPainter, QPen
+from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
 from studio.model.units import TIME
@@ -23,10 +23,7 @@ def previous_end(lanes: TimelinePainter, makespan: float) -> None:
         line = lanes.upright(makespan, top, lanes.area.bottom())
         lanes.painter.setPen(QPen(theme.MUTED, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
-        label = f"ended here before: {TIME.format(makespan)}"
-        box = QRectF(line.x1() - width_of(label, 10) - 8, top + 2, width_of(label, 10) + 6, 13)
-        lanes.painter.fillRect(box, theme.translucent(theme.PAPER, 0.9))
-        draw_text(lanes.painter, box, label, theme.MUTED, 0.5, 10)
+        _tag(lanes.painter, f"ended here before: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.MUTED)
 
 
 def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:
@@ -38,8 +35,9 @@ def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:
 
 def sweep(lanes: TimelinePainter, box: QRectF) -> None:
     _highlight(lanes.painter, box)
-    length = TIME.format(box.width() * lanes.scale.us_per_pixel)
-    draw_text(lanes.painter, QRectF(box.left(), box.top() - 14, box.width(), 14), length, theme.ACCENT, 0.5, bold=True)
+    if box.width():
+        length = TIME.format(box.width() * lanes.scale.us_per_pixel)
+        _tag(lanes.painter, length, box.right() - 2, max(box.top(), RULER_HEIGHT) + 2, theme.ACCENT)
 
 
 def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
@@ -65,6 +63,13 @@ def footer(painter: QPainter, chart: Chart, box: QRectF, dragging: bool, is_targ
     end = legend.paint_legend(painter, legend.wrapped(legend.entries(chart), box.width() - 16, 1), 8, box.top())
     if end + width_of(_ADVICE, 10) + 24 < box.width():
         draw_text(painter, box.adjusted(0, 0, -8, 0), _ADVICE, theme.MUTED, 1, 10)
+
+
+def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) -> None:
+    """On its own ground, so that it can be read over bars."""
+    box = QRectF(right - width_of(text, 10) - 6, top, width_of(text, 10) + 6, 13)
+    painter.fillRect(box, theme.translucent(theme.PAPER, 0.9))
+    draw_text(painter, box, text, color, 0.5, 10)
 
 
 def _highlight(painter: QPainter, box: QRectF) -> None:

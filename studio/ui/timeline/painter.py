@@ -10,7 +10,7 @@ from PySide6.QtGui import QPainter, QPen
 from studio.model.arrays import NONE, Flags, Floats
 from studio.model.units import TIME
 from studio.ui import theme
-from studio.ui.text import draw_text, width_of
+from studio.ui.text import draw_text, first_to_fit, width_of
 from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
 from studio.ui.timeline.chart import Chart, RowKind
 from studio.ui.timeline.layout import CAPTION_WIDTH, DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
@@ -128,7 +128,7 @@ class TimelinePainter:
         pixels = 11 if strip.height > 14 else 10
         for bar, left, right in zip(bars.index.tolist(), bars.left.tolist(), bars.right.tolist(), strict=True):
             room, choices = right - left - 4, self.chart.labels(row, bar)
-            label = next((text for text in choices if width_of(text, pixels) <= room), None)
+            label = first_to_fit(choices, room, pixels)
             if label or room >= _SHORTEN_FROM:
                 color = theme.PAPER if row.color[bar] < 0 else theme.INK
                 draw_text(

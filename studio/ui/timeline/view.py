@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
+from PySide6.QtCore import QPoint, QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QFrame, QToolTip
 
@@ -12,10 +12,11 @@ from studio.model.arrays import NONE
 from studio.model.timeline import Activity
 from studio.ui import facts, theme
 from studio.ui.document import Document
-from studio.ui.drag import ADDING_KEYS, Dragging, Grip
+from studio.ui.drag import ADDING_KEYS, Dragging, Grip, edge_push
 from studio.ui.selection import Selection
 from studio.ui.text import draw_text, facts_html
 from studio.ui.timeline import legend, overlays
+from studio.ui.timeline.backdrop import Backdrop
 from studio.ui.timeline.chart import Chart, RowKind
 from studio.ui.timeline.layout import RULER_HEIGHT, Band, Layout, Strip, lay_out
 from studio.ui.timeline.painter import TimelinePainter
@@ -42,6 +43,7 @@ class TimelineView(QAbstractScrollArea):
         self.span = Span()
         self.rows: Layout | None = None
         self._document, self._grip = document, Grip(document, dragging)
+        self._backdrop = Backdrop()
         self._hover = Hit()
         self._pointer_x: float | None = None
         self._pan_from: QPointF | None = None
@@ -56,7 +58,8 @@ class TimelineView(QAbstractScrollArea):
         self.viewport().setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.horizontalScrollBar().actionTriggered.connect(self._scrolled_sideways)
         dragging.sites.append(self)
-        document.opened.connect(self.fit)
+        document.opened.connect(self._start_afresh)
+        document.selection_changed.connect(self._reveal_selection)
         document.changed.connect(self._changed)
         document.marks_changed.connect(self.viewport().update)
 
@@ -127,11 +130,15 @@ class TimelineView(QAbstractScrollArea):
             QToolTip.hideText()
             self.viewport().update()
 
+    def scroll_towards(self, point: QPoint) -> None:
+        bar, lanes = self.verticalScrollBar(), QRect(0, 0, self.viewport().width(), self._lanes_bottom())
+        bar.setValue(bar.value() + edge_push(point, lanes).y() * bar.singleStep())
+
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self.viewport()) as painter:
             whole = QRectF(self.viewport().rect())
-            painter.fillRect(whole, theme.PAPER)
             if self.chart is None or self.rows is None:
+                painter.fillRect(whole, theme.PAPER)
                 draw_text(painter, whole, "The timeline appears here once a model is open.", theme.MUTED, 0.5, 13)
                 return
             document, area = self._document, QRectF(0, 0, whole.width(), self._lanes_bottom())
@@ -140,7 +147,7 @@ class TimelineView(QAbstractScrollArea):
             lanes = TimelinePainter(
                 painter, self.chart, self.rows, self.scale, area, scroll, density, marks, document.selection.task
             )
-            lanes.paint()
+            self._backdrop.draw(lanes)
             painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
             if document.previous:
                 overlays.previous_end(lanes, document.previous.timeline.makespan)
@@ -227,6 +234,23 @@ class TimelineView(QAbstractScrollArea):
 
     def _lanes_bottom(self) -> int:
         return self.viewport().height() - legend.LINE_HEIGHT
+
+    def _start_afresh(self) -> None:
+        self.verticalScrollBar().setValue(0)
+        self.fit()
+
+    def _reveal_selection(self) -> None:
+        """Scroll to a device that holds selected ops, unless one is in sight or the user is clicking here."""
+        selection, bar = self._document.selection, self.verticalScrollBar()
+        if self.chart is None or self.rows is None or not bar.maximum() or self._grip.pressing:
+            return
+        result = self.chart.result
+        held = np.unique(result.source_partition[selection.ops[~result.project.graph.constant[selection.ops]]])
+        devices = {device for partition in held for device in result.placement.partitions[partition].devices}
+        bands = [self.rows.bands[at] for at in (devices if selection.device == NONE else [selection.device])]
+        now = bar.value()
+        stops = [min(max(now, band.top + band.height - bar.pageStep()), band.top) for band in bands]
+        bar.setValue(min(stops, key=lambda stop: abs(stop - now), default=now))
 
     def _changed(self) -> None:
         self._lay_out()
