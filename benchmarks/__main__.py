@@ -9,6 +9,9 @@ from importlib import import_module
 BENCHMARKS = {
     "kernel": "benchmarks.simulator:kernel_against_simpy",
     "evaluate": "benchmarks.simulator:whole_evaluate",
+    "drop": "benchmarks.window:drop_to_frame",
+    "frame": "benchmarks.window:pan_and_zoom",
+    "start": "benchmarks.window:start_up",
 }
 """Functions that yield `Comparison`s. They are imported only when run, so that none slows another's start."""
 

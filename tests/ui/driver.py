@@ -61,9 +61,9 @@ def open_project(window, project):
 def drop_files(window, *paths):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
-    middle, copy = window.rect().center(), Qt.DropAction.CopyAction
+    middle, copy = QPointF(window.rect().center()), Qt.DropAction.CopyAction
     QApplication.sendEvent(window, QDragEnterEvent(middle, copy, data, LEFT, PLAIN))
-    QApplication.sendEvent(window, QDropEvent(QPointF(middle), copy, data, LEFT, PLAIN))
+    QApplication.sendEvent(window, QDropEvent(middle, copy, data, LEFT, PLAIN))
     wait_idle(window)
 
 
@@ -99,6 +99,13 @@ def release(window, point, keys=PLAIN):
 
 def drag(window, start, end, keys=PLAIN):
     hold(window, start, end, keys)
+    release(window, end, keys)
+
+
+def drag_with_keys(window, start, end, keys):
+    """`keys` are down from before the press."""
+    QTest.mousePress(window.windowHandle(), LEFT, keys, start)
+    move(window, end, keys)
     release(window, end, keys)
 
 
