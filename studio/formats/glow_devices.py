@@ -68,7 +68,9 @@ class _Devices(Record):
 
 
 def sniff(file: InputFile) -> bool:
-    return not declared_format(file) and bool(re.search(r"""(?m)(^|[{,])[ \t-]*["']?backendName["']?\s*:""", file.head))
+    return not declared_format(file) and bool(
+        re.search(r"""(?m)(^|[{,\r])[ \t-]*["']?backendName["']?\s*:""", file.head)
+    )
 
 
 def read(file: InputFile, notes: list[str]) -> Cluster:

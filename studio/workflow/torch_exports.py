@@ -7,7 +7,7 @@ from studio.engine.module_cuts import Obstacle, device_map_obstacles, split_spec
 from studio.engine.module_cuts.device_map import module_devices
 from studio.engine.module_cuts.program import program
 from studio.engine.module_cuts.split_spec import split_points, split_spec_caveats
-from studio.formats import torch_plans
+from studio.formats import onnx, torch_plans
 from studio.model.errors import InputError, listing, suggestion
 from studio.model.result import Result
 
@@ -20,7 +20,9 @@ def device_map(result: Result, module_root: str, notes: list[str]) -> bytes:
     _refuse("a device map", device_map_obstacles(result))
     cluster = result.project.cluster.devices
     gpus = [position for position, device in enumerate(cluster) if not device.host and device.backend.upper() != "CPU"]
-    positions = _below_root(result, module_devices(result), module_root, notes)
+    source = result.project.source
+    folded = onnx.folded_weights(source) if source and source.format == "onnx" else {}
+    positions = _below_root(result, module_devices(result, folded), module_root, notes)
     keys: dict[str, int | str] = {key: gpus.index(at) if at in gpus else "cpu" for key, at in positions.items()}
     if len(set(positions.values())) > 1 and not gpus:
         notes.append("accelerate knows only one CPU, so the device map has everything on it.")

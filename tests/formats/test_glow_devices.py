@@ -21,9 +21,10 @@ GLOW = """\
 """
 
 
-def test_backends_kinds_and_presets(tmp_path):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_backends_kinds_and_presets(tmp_path, newline):
     notes = []
-    card, host, spare = load(write(tmp_path, GLOW), notes).content.devices
+    card, host, spare = load(write(tmp_path, GLOW.replace("\n", newline)), notes).content.devices
     assert [(each.name, each.backend) for each in (card, spare)] == [("card", "Habana"), ("host.2", "CPU")]
     kinds = ("Div", "AveragePool", "Gemm", "FullyConnected", "Conv")
     assert [card.supports(kind) for kind in kinds] == [False, False, True, True, True]

@@ -11,6 +11,8 @@ from studio.engine.evaluate import evaluate
 from studio.model.builder import Op
 from studio.model.errors import InputError
 from studio.workflow.exports import dump_partitions, export_file
+from studio.workflow.opening import Request, assemble, gather
+from tests.formats.onnx_models import model_from
 from tests.support.builders import chain, make_graph, make_project
 from tests.support.module_graphs import cut_at, residual_blocks
 
@@ -43,6 +45,16 @@ def test_a_device_map_covers_buffers_and_loose_parameters(export):
     assert "--module-root net" in export(project, ".device_map.json")[1]
     with pytest.raises(InputError, match="Did you mean 'net'"):
         export(project, ".device_map.json", "nett")
+
+
+def test_a_device_map_covers_parameters_that_the_exporter_folded_away(export, tmp_path):
+    text = 'g (float[4] x) => (float[4] y) { ["/net/a/Add"] h = Add(x, table) ["/net/b/Relu"] y = Relu(h) }'
+    model = model_from(text, table=(4,))
+    folded_from = model.graph.value_info.add(name="table").metadata_props.add()
+    folded_from.key, folded_from.value = "pkg.onnxscript.optimizer.folded_from", "['arange', 'net.positions.weight']"
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    project = assemble(gather(Request([str(tmp_path / "model.onnx")], devices="2xT4"))).project
+    assert json.loads(export(project, ".device_map.json", "net")[0]) == {"a": 0, "b": 1, "positions": 0}
 
 
 def test_a_device_map_counts_only_gpus(export):

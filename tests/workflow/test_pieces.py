@@ -16,7 +16,7 @@ from studio.engine.evaluate import evaluate
 from studio.formats.pieces import writing
 from studio.model.errors import InputError
 from studio.model.plan import Partition, Plan
-from studio.workflow.exports import export_pieces
+from studio.workflow.exports import export_file, export_pieces
 from studio.workflow.opening import Request, assemble, gather
 from tests.formats.onnx_models import model_from, transformer
 from tests.support.builders import chain, layout, make_project
@@ -222,7 +222,9 @@ def test_the_folder_opens_with_its_plan(project, tmp_path):
     hinted = Partition("middle", (3, 1), "CUDA", 2, 5, (("mode", "fast"),), concat=True, color=7)
     project = replace(project, plan=project.plan.with_partition(1, hinted))
     split(project, tmp_path / "out")
-    for again in (opened(tmp_path / "out"), opened(tmp_path / "out" / "manifest.json", strategy="glow")):
+    manifest = tmp_path / "out" / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()), sort_keys=True))
+    for again in (opened(tmp_path / "out"), opened(manifest, strategy="glow")):
         assert again.project.plan.partitions[1] == hinted and not again.notes
         assert layout(again.project) == layout(project)
         assert (again.project.dims, again.project.cluster) == (project.dims, project.cluster)
@@ -266,3 +268,9 @@ def test_foreign_pieces_keep_their_inner_names_apart(tmp_path):
     assert main(["run", str(tmp_path), "--split", str(tmp_path / "out")]) == 0
     whole = "g (float[2, 32] x) => (float[2, 32] y) { a = MatMul(x, v) b = Relu(a) c = MatMul(b, w) y = Relu(c) }"
     check_chain(model_from(whole, v=weights[0], w=weights[1]), tmp_path / "out")
+
+
+def test_glow_keeps_a_given_plan_and_other_strategies_replace_it(project, tmp_path):
+    export_file(evaluate(project), plan := tmp_path / "hand.plan.json", [])
+    assert layout(opened(tmp_path / "model.onnx", plan=str(plan), strategy="glow").project) == layout(project)
+    assert len(opened(tmp_path / "model.onnx", plan=str(plan), strategy="memory").project.plan.partitions) == 1

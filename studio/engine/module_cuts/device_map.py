@@ -4,7 +4,7 @@ A module with a key gets its inputs moved to its device. The code of a module th
 help: it runs where its inputs are, and fails if they are in two places.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -47,9 +47,10 @@ def ties_apart(steps: Program, device: Ints) -> Iterator[Obstacle]:
             )
 
 
-def module_devices(result: Result) -> dict[str, int]:
+def module_devices(result: Result, folded: Mapping[str, str]) -> dict[str, int]:
     """Keys that cover all modules and named weights, with positions in the cluster. No key lies below another.
 
+    `folded` gives the tensors that stand for weights which are no longer in the graph, but have to be loaded.
     A key for a parent would be a simpler way to cover the rest, but accelerate then moves all of it to that device.
     """
     graph, op_devices = result.project.graph, _op_devices(result)
@@ -66,10 +67,15 @@ def module_devices(result: Result) -> dict[str, int]:
     for op in np.sort(np.unique(graph.modules.codes, return_index=True)[1]).tolist():
         cover(graph.modules[op], int(op_devices[op]))
     readers = dataflow(graph).readers
-    for weight in np.flatnonzero(graph.tensors.is_weight & (graph.producer == NONE)).tolist():
-        name = graph.tensors.names[weight]
-        if len(readers[weight]) and _is_attribute_path(name, steps, graph.modules[readers[weight][0]]):
-            cover(name, int(op_devices[readers[weight][0]]))
+    weights = np.flatnonzero(graph.tensors.is_weight & (graph.producer == NONE)).tolist()
+    named = {graph.tensors.names[weight]: readers[weight][:1] for weight in weights}
+    for name, tensor in folded.items():
+        # What it became may have been folded further, or dropped; the weight needs a place all the same.
+        read_by = graph.readers[graph.tensors.index[tensor]] if tensor in graph.tensors.index else ints()
+        named.setdefault(name, np.concatenate((read_by, steps.ops[:1]))[:1])
+    for name, first in named.items():
+        if len(first) and _is_attribute_path(name, steps, graph.modules[first[0]]):
+            cover(name, int(op_devices[first[0]]))
     return keys
 
 

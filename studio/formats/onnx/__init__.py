@@ -31,3 +31,11 @@ def op_names(source: Source) -> list[str]:
     from studio.formats.onnx import names, protos
 
     return names.unique_node_names(protos.parse_model(source.content).graph.node)
+
+
+def folded_weights(source: Source) -> dict[str, str]:
+    """From each parameter or buffer that the exporter folded away to the tensor that it became."""
+    from studio.formats.onnx import names, protos
+
+    values = protos.parse_model(source.content).graph.value_info
+    return {path: value.name for value in values for path in names.folded_paths(value)}

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from onnx import NodeProto
+from onnx import NodeProto, ValueInfoProto
 
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+FOLDED_KEY = "pkg.onnxscript.optimizer.folded_from"
 _NO_SCOPE = "_empty_nn_module_stack_from_metadata_hook"
 """What the exporter writes for nodes that its own passes added."""
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -40,6 +41,12 @@ def unique_node_names(nodes: Sequence[NodeProto]) -> list[str]:
             names.append(fresh.like(node.name or f"{node.op_type}_{position if is_constant else index}"))
         index += not is_constant
     return names
+
+
+def folded_paths(value: ValueInfoProto) -> list[str]:
+    """The paths of the parameters and buffers that the exporter's optimiser folded into this tensor."""
+    lists = (entry.value for entry in value.metadata_props if entry.key == FOLDED_KEY and isinstance(entry.value, str))
+    return [name for listed in lists for name in map("".join, _QUOTED.findall(listed)) if "." in name]
 
 
 def module_path(node: NodeProto) -> str:

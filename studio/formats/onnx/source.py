@@ -8,7 +8,7 @@ from studio.formats.files import InputFile
 from studio.formats.onnx import wire
 from studio.formats.onnx.dims import free_dims, name_dynamic_dims
 from studio.formats.onnx.functions import inline_functions
-from studio.formats.onnx.names import SCOPES_KEY, unique_node_names
+from studio.formats.onnx.names import FOLDED_KEY, SCOPES_KEY, folded_paths, unique_node_names
 from studio.formats.onnx.protos import initializer_names, nested_graphs, parse_model
 from studio.formats.onnx.stamps import store_stamps, take_stamps
 from studio.formats.onnx.weights import external_tensors, file_of
@@ -76,9 +76,12 @@ def _drop_annotations(model: ModelProto) -> None:
     """Stack traces and the like make up most of an exported graph."""
     model.ClearField("doc_string")
     for graph in (model.graph, *nested_graphs(model.graph.node)):
+        folded = [(value, paths) for value in graph.value_info if (paths := folded_paths(value))]
         for part in (graph, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
             part.ClearField("doc_string")
             part.ClearField("metadata_props")
+        for value, paths in folded:
+            value.metadata_props.add(key=FOLDED_KEY, value=str(paths))
         for node in graph.node:
             node.ClearField("doc_string")
             for position in reversed(range(len(node.metadata_props))):

@@ -93,7 +93,7 @@ class Cutter:
         # A partition whose results nobody reads still has to give a runtime something to ask for.
         outputs = piece.outputs or dict.fromkeys(filter(None, graph.node[-1].output))
         graph.output.extend(map(self._boundary, outputs))
-        inner = {tensor for node in graph.node for tensor in node.output} - set(outputs)
+        inner = {tensor for node in graph.node for tensor in node.output}.union(weights) - set(outputs)
         graph.value_info.extend(value for value in whole.graph.value_info if value.name in inner)
         return model
 

@@ -57,7 +57,7 @@ class Joiner:
         added = [node.name for node in nodes if self._add_node(node, names)]
         for value in (*graph.value_info, *graph.output):
             name = names.get(value.name, value.name)
-            self._types[name] = ValueInfoProto(name=name, type=value.type)
+            self._types[name] = ValueInfoProto(name=name, type=value.type, metadata_props=value.metadata_props)
         for value in graph.output:
             self._passed[value.name] = names.get(value.name, value.name)
             self._unread[self._passed[value.name]] = None

@@ -51,7 +51,7 @@ def sniff(file: InputFile) -> bool:
     if declared not in (None, PLAN_FORMAT) or f'"{PLAN_FORMAT}"' in file.head:
         return declared == FORMAT
     return file.head.lstrip().startswith("{") and all(
-        re.search(rf'"{key}"\s*:', file.head) for key in ("partitions", "file")
+        re.search(rf'"{key}"\s*:', file.head) for key in ("partitions", "file", "inputs")
     )
 
 

@@ -59,7 +59,7 @@ def write_pieces(result: Result, source: Source, folder: Path, notes: list[str])
             dims=dict(project.dims),
             outputs=tuple(value.name for value in whole.graph.output),
             partitions=records,
-            cluster=devices.to_document(project.cluster),
+            cluster=_cluster(result),
         )
         (scratch / manifest.FILE_NAME).write_bytes(encode(record, indent=1))
     if absent:
@@ -67,6 +67,12 @@ def write_pieces(result: Result, source: Source, folder: Path, notes: list[str])
             f"the weights in {listing(sorted(absent))} are absent, so the pieces refer to the same name; "
             f"they run once that is in {folder}."
         )
+
+
+def _cluster(result: Result) -> dict[str, object]:
+    """Without a header of its own, which would be taken for the manifest's once a tool had sorted the keys."""
+    document = devices.to_document(result.project.cluster)
+    return {key: value for key, value in document.items() if key not in ("format", "version")}
 
 
 def _record(result: Result, home: int, model: ModelProto, file: str, data: str) -> manifest.PieceRecord:
