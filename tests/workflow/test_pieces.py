@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 from studio.cli import main
 from studio.engine.evaluate import evaluate
 from studio.formats.pieces import writing
+from studio.formats.presets import preset_cluster
 from studio.model.errors import InputError
 from studio.model.plan import Partition, Plan
 from studio.workflow.exports import export_file, export_pieces
@@ -220,14 +221,15 @@ def test_what_cannot_be_split(project, tmp_path):
 
 def test_the_folder_opens_with_its_plan(project, tmp_path):
     hinted = Partition("middle", (3, 1), "CUDA", 2, 5, (("mode", "fast"),), concat=True, color=7)
-    project = replace(project, plan=project.plan.with_partition(1, hinted))
+    project = replace(project, plan=project.plan.with_partition(1, hinted), cluster=preset_cluster("5xT4"))
     split(project, tmp_path / "out")
+    assert opened(tmp_path / "out").project.cluster == project.cluster
     manifest = tmp_path / "out" / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()), sort_keys=True))
     for again in (opened(tmp_path / "out"), opened(manifest, strategy="glow")):
         assert again.project.plan.partitions[1] == hinted and not again.notes
         assert layout(again.project) == layout(project)
-        assert (again.project.dims, again.project.cluster) == (project.dims, project.cluster)
+        assert again.project.dims == project.dims
         assert sorted(again.project.graph.names) == sorted(project.graph.names)
         assert evaluate(again.project).placement.partitions == evaluate(project).placement.partitions
     smaller = opened(tmp_path / "out", devices="2xCPU", dims={"batch": 9})
