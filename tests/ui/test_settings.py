@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QTableView
 
 from studio.engine.evaluate import evaluate
 from tests.ui import driver
@@ -38,3 +39,16 @@ def test_the_inspector_follows_the_selection(window):
     assert window.inspector.toPlainText().startswith("h.6")
     driver.press(window, Qt.Key.Key_Escape)
     assert window.inspector.toPlainText().startswith("gpt2")
+
+
+def test_a_slower_device_stretches_its_own_lane_only(window, gpt2):
+    driver.trigger(window, "View", "Devices")
+    table = window.devices.findChild(QTableView)
+    model = table.model()
+    titles = [model.headerData(at, Qt.Orientation.Horizontal) for at in range(model.columnCount())]
+    cell = table.visualRect(model.index(3, titles.index("Compute")))
+    driver.double_click(window, table.viewport().mapTo(window, cell.center()))
+    driver.type_into(window, QApplication.focusWidget(), "30 GFLOP/s")
+    before, after = ([device.load_us for device in shown.devices] for shown in (evaluate(gpt2), window.document.result))
+    assert after[:3] == before[:3]
+    assert 1.9 < after[3] / before[3] <= 2

@@ -183,7 +183,7 @@ def _tracks(crossings: Iterable[Crossing], columns: list[int]) -> dict[tuple[int
         return set(range(min(ends), max(ends)))
 
     taken: dict[int, set[int]] = defaultdict(set)
-    tracks = {}
+    tracks: dict[tuple[int, int], int] = {}
     for gaps, bus in sorted(((gaps_passed(bus), bus) for bus in buses.values()), key=lambda pair: len(pair[0])):
         track = next(track for track in range(len(buses)) if taken[track].isdisjoint(gaps))
         taken[track] |= gaps

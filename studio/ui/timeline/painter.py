@@ -112,10 +112,10 @@ class TimelinePainter:
         gapped = Bars(bars.index, bars.left, bars.right - wide / self.density).joined(row.color[bars.index])
         colors = row.color[gapped.index]
         self.painter.setPen(Qt.PenStyle.NoPen)
-        for color in set(colors.tolist()):
+        for color in set(colors.tolist()):  # At a high density, a lone transfer of one column would be too faint.
             same = gapped.where(colors == color)
             self.painter.setBrush(bar_color(color, _TINTS[row.kind]))
-            self._draw(same.left, same.right - same.left, top, strip.height - 1)
+            self._draw(same.left, np.maximum(same.right - same.left, 1.0 if color < 0 else 0.0), top, strip.height - 1)
         self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
         if self.marks is not None:
             marked = bars.where(self.chart.marked(row, bars.index, self.marks))
