@@ -15,7 +15,7 @@ from studio.model.dtypes import canonical_dtype
 from studio.model.errors import InputError, at
 from studio.model.graph import Graph
 from studio.model.profile import Profile
-from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, Project, Settings, Times
+from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, BucketRule, Optimizer, Order, Project, Settings, Times
 from studio.model.source import Source
 
 FORMAT = "studio-project"
@@ -27,6 +27,15 @@ class SettingsRecord(Record, omit_defaults=False):
     microbatches: Annotated[int, Meta(ge=1, le=MAX_MICROBATCHES)] = 1
     contexts: Annotated[int, Meta(ge=1, le=MAX_CONTEXTS)] = 1
     times: Times = "scaled"
+    train: bool = False
+    data_parallel: Annotated[int, Meta(ge=1, le=2**20)] = 1
+    sharded_optimizer: bool = False
+    optimizer: Optimizer = "adam"
+    order: Order = "source"
+    bucket: Annotated[int, Meta(ge=0)] | None = None
+    bucket_rule: BucketRule = "lancet"
+    delay_all_to_alls: bool = True
+    slowdown: Annotated[float, Meta(ge=1, le=100)] = 1.0
 
 
 class SourceRecord(Record):

@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from studio.model.cluster import Cluster
+from studio.model.curve import Samples
 from studio.model.graph import Graph
-from studio.model.options import Choice, Count, described
+from studio.model.options import Choice, Count, Number, Size, Switch, described
 from studio.model.plan import Plan
 from studio.model.profile import Profile
+from studio.model.recipe import Recipe
 from studio.model.source import Source
 
 Times = Literal["scaled", "measured", "estimated"]
+Optimizer = Literal["adam", "sgd"]
+Order = Literal["source", "dfs", "fifo", "list", "dw", "critical", "best"]
+BucketRule = Literal["lancet", "ddp"]
 
 PRECISIONS = ("float32", "float16", "bfloat16", "float8")
 MAX_MICROBATCHES = 4096
@@ -49,6 +54,48 @@ class Settings:
         ),
     )
 
+    train: bool = described(False, Switch("Training step", "Derive the backward pass and the weight updates."))
+    data_parallel: int = described(
+        1, Count("Data parallel", "Reduce each gradient over this many replicas, of which one is simulated.", 2**20)
+    )
+    sharded_optimizer: bool = described(
+        False, Switch("Sharded optimizer", "Reduce-scatter the gradients, update a shard, and all-gather the weights.")
+    )
+    optimizer: Optimizer = described(
+        "adam",
+        Choice("Optimizer", "It decides the traffic of an update, and the state.", {"adam": "Adam", "sgd": "SGD"}),
+    )
+    order: Order = described(
+        "source",
+        Choice(
+            "Launch order",
+            "The order in which each stream is given its ops.",
+            {
+                "source": "As in the file",
+                "dfs": "Depth first",
+                "fifo": "FIFO",
+                "list": "Profiled FIFO",
+                "dw": "dW behind all-to-alls",
+                "critical": "Critical path first",
+                "best": "Best of these",
+            },
+        ),
+    )
+    bucket: int | None = described(None, Size("Bucket", "Fuse gradient reductions until they reach this size.", "none"))
+    bucket_rule: BucketRule = described(
+        "lancet", Choice("Bucket rule", "DDP closes its first bucket at 1 MiB.", {"lancet": "Lancet's", "ddp": "DDP's"})
+    )
+    delay_all_to_alls: bool = described(
+        True, Switch("Delay all-to-alls", "Launch one of data-dependent size after the compute that can cover it.")
+    )
+    slowdown: float = described(
+        1.0, Number("Slowdown", "How many times slower compute runs while its device communicates.", 1.0, 100.0)
+    )
+
+    @property
+    def trains(self) -> bool:
+        return self.train or self.data_parallel > 1
+
 
 @dataclass(frozen=True, eq=False)
 class Project:
@@ -60,3 +107,5 @@ class Project:
     source: Source | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
     """The values of the source's symbolic dimensions at which `graph` was sized."""
+    curves: tuple[Samples, ...] = ()
+    recipe: Recipe = field(default_factory=Recipe)

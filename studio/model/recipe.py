@@ -1,0 +1,69 @@
+"""Rewrites that an optimiser or the user chose. They are stored, so that `evaluate` only has to apply them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from studio.model.options import Choice, Count, Switch, described
+
+MAX_CHUNKS = 8
+
+Overlap = Literal["none", "dp", "range", "heuristic", "whole"]
+
+
+@dataclass(frozen=True)
+class ChunkRange:
+    ops: tuple[str, ...]
+    chunks: int
+
+
+@dataclass(frozen=True)
+class HandMove:
+    """Launch `op` right after, or right before, `anchor`."""
+
+    op: str
+    anchor: str
+    after: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """It names ops of the training step, which include the source ops; moves name them as finally simulated."""
+
+    ranges: tuple[ChunkRange, ...] = ()
+    fusions: tuple[tuple[str, ...], ...] = ()
+    moves: tuple[HandMove, ...] = ()
+    made_for: str = ""
+    """A digest of the ops, times and order that the optimiser saw, by which a stale recipe is told."""
+
+
+@dataclass(frozen=True)
+class OverlapOptions:
+    overlap: Overlap = described(
+        "none",
+        Choice(
+            "Method",
+            "How to choose the ranges of ops that are chunked and pipelined around all-to-alls.",
+            {
+                "none": "No chunking",
+                "dp": "Dynamic programming",
+                "range": "Fixed range",
+                "heuristic": "Critical path",
+                "whole": "The whole graph",
+            },
+        ),
+    )
+    max_chunks: int = described(MAX_CHUNKS, Count("Most chunks", "Into how many a range may be cut.", MAX_CHUNKS, 2))
+    range_groups: int = described(
+        1, Count("Groups each side", "For range: groups of ops on either side of each MoE block.", 1000, 0)
+    )
+    iterations: int | None = described(
+        None, Count("Iteration limit", "For heuristic: how many rewrites to apply at most.", 10**6, blank="none")
+    )
+    chunking: bool = described(True, Switch("Chunking", "Let the method chunk ops."))
+    fusion: bool | None = described(
+        None, Switch("Fusion", "Fuse collectives where the step gets no longer. On by default with any method.")
+    )
+
+    @property
+    def fuses(self) -> bool:
+        return self.overlap != "none" if self.fusion is None else self.fusion
