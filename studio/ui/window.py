@@ -4,10 +4,12 @@ from functools import partial
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QMenu, QProgressBar, QSplitter, QTabWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QMainWindow, QMenu, QProgressBar, QSplitter, QTabWidget, QToolButton, QVBoxLayout, QWidget
 
 from studio.engine.partition.options import PartitionOptions
-from studio.ui import commands
+from studio.model.errors import counted
+from studio.ui import commands, theme
+from studio.ui.commands.editing import pinned_count
 from studio.ui.commands.files import export_by_suffix
 from studio.ui.commands.partitioning import snap
 from studio.ui.dag.view import DagView
@@ -60,6 +62,8 @@ class MainWindow(QMainWindow):
         self.devices.table.selectionModel().selectionChanged.connect(self._enable_actions)
         self.devices.table.support_wanted.connect(self.actions_by_title["Supported Ops…"].trigger)
         self.log.doubleClicked.connect(lambda: self.actions_by_title["Rename and Properties…"].trigger())
+        self.pins.clicked.connect(self.actions_by_title["Select Pinned"].trigger)
+        self._centre.currentChanged.connect(self._enable_actions)
         self.setAcceptDrops(True)
         for view in (self.dag, self.tree, self.inspector):
             view.setAcceptDrops(False)  # So that dropped files reach the window.
@@ -145,6 +149,11 @@ class MainWindow(QMainWindow):
         self._busy_timer.timeout.connect(self._show_busy)
         self.statusBar().addPermanentWidget(self._job)
         self.statusBar().addPermanentWidget(self._spinner)
+        self.pins = QToolButton(
+            autoRaise=True, toolTip="Strategies leave these on their devices. Click to select them."
+        )
+        self.pins.setFont(theme.font(11))
+        self.statusBar().addPermanentWidget(self.pins)
         self.statusBar().addPermanentWidget(self.readiness)
         self._spinner.hide()
 
@@ -162,6 +171,9 @@ class MainWindow(QMainWindow):
             self._busy_timer.start()
         elif self._spinner.isVisibleTo(self) or document.snapshot is None:
             self._show_busy()
+        pinned = pinned_count(document)
+        self.pins.setText(f"{counted(pinned, 'op')} pinned")
+        self.pins.setVisible(pinned > 0)
         history = document.snapshot.history if document.snapshot else None
         for title, label in (("Undo", history and history.undo_label), ("Redo", history and history.redo_label)):
             self.actions_by_title[title].setText(f"&{title} {menu_text(label or '')}".strip())

@@ -1,5 +1,6 @@
 """Glow's flows, against a recount from scratch and against cases worked out by hand."""
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 from studio.engine.evaluate import evaluate
 from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.packing import pack
 from studio.engine.partition.strategies import STRATEGIES, partition
 from studio.engine.partition.tally import Tally
 from studio.model.builder import GraphBuilder, Op, Tensor
@@ -228,3 +230,40 @@ def test_balancing_works_around_a_pinned_op():
 
 def test_every_strategy_names_real_options():
     assert {name for each in STRATEGIES.values() for name in each.options} == set(vars(PartitionOptions()))
+
+
+@pytest.mark.parametrize("strategy", ["balanced", "glow", "memory", "heterogeneous"])
+def test_what_the_first_backend_cannot_hold_goes_to_the_next(strategy):
+    devices = (make_device(0, memory=320), make_device(1, backend="CPU", memory=320))
+    outcome = run(make_project(chain([1] * 5, size=10, weight=100), Cluster(devices, LINK)), strategy)
+    assert outcome.failure is None and "2 ops went past" in outcome.notes[0]
+    assert list(layout(outcome.project).values()) == [((100,), {"op0", "op1", "op2"}), ((99,), {"op3", "op4"})]
+
+
+def test_balanced_tells_all_that_the_last_device_lacks():
+    failure = run(make_project(chain([1] * 6, size=10, weight=100), make_cluster(2, memory=220)), "balanced").failure
+    assert "op4 does not fit on d1" in failure.message and "200 bytes short" in failure.message
+
+
+def test_an_option_that_has_no_effect_is_told():
+    project = make_project(chain([1] * 4))
+    assert run(project, "balanced", stages=2).notes == ()
+    assert run(project, "memory", stages=2).notes == ("--stages had no effect on the strategy memory.",)
+    assert "--concat" in run(project, "glow", concat=True).notes[0]
+    assert "not saturated" in run(project, "balanced", saturate=True).notes[0]
+
+
+def test_saturation_passes_over_devices_that_lack_an_op():
+    project = mixed_project(make_device(0), make_device(1, unsupported=frozenset(["TopK"])), make_device(2))
+    outcome = run(project, "glow", saturate=True)
+    assert outcome.failure is None and outcome.project.plan.partitions[0].devices == (100, 98)
+
+
+def test_packing_agrees_with_trying_every_way():
+    for rng in map(random.Random, range(60)):
+        sizes = sorted((rng.randint(1, 9) for _ in range(5)), reverse=True)
+        room = [rng.randint(4, 14) for _ in range(3)]
+        ways = [
+            list(way) for way in itertools.product(range(3), repeat=5) if (np.bincount(way, sizes, 3) <= room).all()
+        ]
+        assert pack(sizes, room) in (ways or [None])

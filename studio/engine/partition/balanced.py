@@ -8,6 +8,7 @@ from studio.engine.partition.filling import Ledger, fill_evenly, ledger
 from studio.engine.partition.heterogeneous import heterogeneous
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.levels import level_order
+from studio.engine.placement import place
 from studio.engine.validation import exact_size
 from studio.model.arrays import NONE, Floats, ints
 from studio.model.plan import Partition, Plan
@@ -20,7 +21,12 @@ def balanced(job: Job) -> Plan:
     """Over the first backend's devices. If that lacks an op, the heterogeneous flow takes over, as in Glow."""
     pool = job.pools[0]
     if not pool.supports.all():
-        return heterogeneous(job)
+        plan = heterogeneous(job)
+        job.notes.append(
+            f"{pool.devices[0].name} lacks some ops, so the cuts follow support and memory, "
+            "and not time or a number of stages."
+        )
+        return plan
     stages = job.stages_in(pool)
     try:
         return balance_over(job, pool.positions[:stages])
@@ -29,31 +35,35 @@ def balanced(job: Job) -> Plan:
             plan = heterogeneous(job)
         except NoPlanError as other:
             raise other if other.problem.code == "memory" else failure from None
-        if len({partition.devices for partition in plan.partitions}) > stages:
+        if job.options.stages and len({partition.devices for partition in plan.partitions}) > stages:
+            job.notes.clear()  # They are about the plan that is turned down.
             raise
+        job.notes.append("no balanced plan fits, so the cuts follow memory and not time.")
         return plan
 
 
 def balance_over(job: Job, devices: Sequence[int]) -> Plan:
     totals, head_start = job.work_us.sum(axis=1)[job.costs.type_of[list(devices)]], job.pinned_us[list(devices)]
     share = _fair_share(totals, head_start)
-    plan, misfit, _ = _fill(job, ledger(job.graph, job.contexts, count_boundary=False), devices, share)
+    plan, misfit = _fill(job, ledger(job.graph, job.contexts, count_boundary=False), devices, share)
     if misfit == NONE and job.fits(plan):
         return plan
 
     # Glow gives up here. Counting memory in full, and letting the early stages run longer, often still fits.
     book = ledger(job.graph, job.contexts)
-    fitting, misfit, lacked = _fill(job, book, devices, np.inf)
-    if misfit != NONE:
+    fitting, misfit = _fill(job, book, devices, np.inf)
+    last = job.cluster.devices[devices[-1]]
+    lacked = place(job.graph, job.cluster, fitting, job.contexts).memory_bytes[devices[-1]] - last.memory
+    if lacked > 0:
         message = (
-            f"No plan found: {job.graph.names[misfit]} does not fit on {job.cluster.devices[devices[-1]].name}, "
-            f"the last device, which is {exact_size(lacked)} short."
+            f"No plan found: {job.graph.names[misfit]} does not fit on {last.name}, the last device, "
+            f"which is {exact_size(lacked)} short of holding it and all that follows. Add a device, or memory."
         )
         raise NoPlanError(Problem("memory", message, ints([misfit])), plan)
     low, high = share, float((totals + head_start).max())
     for attempt in range(BISECTIONS if share < high else 0):
         middle = (low + high) / 2 if attempt else low
-        plan, misfit, _ = _fill(job, book, devices, middle)
+        plan, misfit = _fill(job, book, devices, middle)
         if misfit == NONE:
             fitting, high = plan, middle
         else:
@@ -70,9 +80,9 @@ def _fair_share(totals: Floats, head_start: Floats) -> float:
     return float(((1 + np.cumsum(head_start / totals)) / np.cumsum(1 / totals)).min())
 
 
-def _fill(job: Job, book: Ledger, positions: Sequence[int], share: float) -> tuple[Plan, int, int]:
+def _fill(job: Job, book: Ledger, positions: Sequence[int], share: float) -> tuple[Plan, int]:
     devices, before = [job.cluster.devices[position] for position in positions], job.flow.edges.predecessors
-    stage_of, misfit, lacked = fill_evenly(
+    stage_of, misfit = fill_evenly(
         book,
         level_order(job.graph),
         before.starts,
@@ -85,4 +95,4 @@ def _fill(job: Job, book: Ledger, positions: Sequence[int], share: float) -> tup
     )
     used, assignment = job.numbered(stage_of)
     partitions = [Partition(f"p{number}", (devices[stage].id,)) for number, stage in enumerate(used)]
-    return Plan.of(partitions, assignment), misfit, lacked
+    return Plan.of(partitions, assignment), misfit

@@ -73,16 +73,16 @@ def fill_evenly(
     head_start: Floats,
     share: float,
     capacity: Ints,
-) -> tuple[Ints, int, int]:
+) -> tuple[Ints, int]:
     """Put each op in the first stage, from its producers' last one on, that has time and memory left.
 
-    Returns each op's stage; and the first op that fitted nowhere and the bytes it lacked, or `NONE` and 0.
+    Returns each op's stage, and the first op that fitted nowhere or `NONE`.
     """
     stages = len(capacity)
     part_of = np.full(len(book.read_starts) - 1, NONE)
     holders = np.full((stages, len(book.maker)), NONE)
     wanted_outside, room, time = book.wanted_by.copy(), capacity.copy(), head_start.copy()
-    misfit, lacked = NONE, 0
+    misfit = NONE
     for op in order:
         first = np.int64(0)
         for entry in range(predecessor_starts[op], predecessor_starts[op + 1]):
@@ -93,12 +93,12 @@ def fill_evenly(
             last = stage == stages - 1
             if last or (growth <= room[stage] and time[stage] + cost * ALLOWED_OVERSHOOT < share):
                 if growth > room[stage] and misfit == NONE:
-                    misfit, lacked = op, growth - room[stage]
+                    misfit = op
                 _take(book, op, stage, part_of, holders[stage], wanted_outside)
                 room[stage] -= growth
                 time[stage] += cost
                 break
-    return part_of, misfit, lacked
+    return part_of, misfit
 
 
 @kernel

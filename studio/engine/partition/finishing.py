@@ -8,6 +8,7 @@ from studio.engine.edit.moves import tidied, to_devices
 from studio.engine.edit.untangle import untangle
 from studio.engine.partition.job import Job
 from studio.model.arrays import NONE, Flags, Ints, ints
+from studio.model.errors import counted
 from studio.model.plan import Plan
 
 
@@ -28,14 +29,21 @@ def finish(job: Job, plan: Plan) -> Plan:
 def _saturated(job: Job, plan: Plan) -> Plan:
     """Each whole further set of idle devices that has room gets a copy of the plan. One backend only."""
     if len(job.cluster.backends) > 1:
+        job.notes.append("the host was not saturated, since its devices are of several backends.")
         return plan
     used = sorted({device for part in plan.partitions for device in part.devices}, key=job.cluster.position.__getitem__)
-    idle = [device.id for device in job.pools[0].devices if device.id not in used]
+    idle = [device.id for device in job.cluster.devices if device.id not in used]
     copies = [dict(zip(used, used, strict=True))]
     for first in range(0, len(idle) - len(used) + 1, len(used)):
         copy = dict(zip(used, idle[first:], strict=False))
-        if job.fits(_on_copies(plan, [copy])):
+        moved = _on_copies(plan, [copy])
+        if job.fits(moved) and job.supports(moved):
             copies.append(copy)
+    if len(copies) == 1:
+        job.notes.append(
+            f"the host was not saturated: a copy of the plan needs {counted(len(used), 'idle device')} "
+            f"with its memory and its ops, and the cluster has {len(idle)} idle in all."
+        )
     return _on_copies(plan, copies)
 
 

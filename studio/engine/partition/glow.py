@@ -11,6 +11,10 @@ def glow(job: Job) -> Plan:
     one_backend = len(job.pools) == 1
     if one_backend and job.options.use_sparse:
         return sparse(job)
+    if job.options.use_sparse:
+        job.notes.append(
+            "Glow takes the sparse flow only on one kind of device; the sparse strategy has no such limit."
+        )
     if job.options.use_quantization:
         return quantization(job)
     by_memory = heterogeneous(job)

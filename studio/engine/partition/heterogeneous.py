@@ -1,11 +1,14 @@
 """The flows that cut by what backends support and by memory, with no regard for time."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from studio.engine.partition.cutting import cut_by_memory
 from studio.engine.partition.job import Job, NoPlanError, Pool
 from studio.engine.partition.levels import level_order
-from studio.model.arrays import Ints
+from studio.engine.partition.spilling import spilled_pools
+from studio.model.arrays import Flags, Ints
 from studio.model.errors import counted, listing
 from studio.model.plan import Plan
 from studio.model.result import Problem
@@ -20,21 +23,44 @@ def whole_if_it_fits(job: Job, pool: Pool) -> Plan | None:
 
 
 def memory(job: Job) -> Plan:
-    """On the first backend that supports every op. If there is none, ops must be sorted by backend first."""
+    """On the first backend that supports every op. If there is none, or it is too small, on several."""
     number = next((number for number, pool in enumerate(job.pools) if pool.supports.all()), None)
     if number is None:
         return heterogeneous(job)
     one_segment = np.zeros(len(job.graph), np.int64)
-    return whole_if_it_fits(job, job.pools[number]) or cut_by_memory(job, one_segment, one_segment + number)
+    try:
+        return whole_if_it_fits(job, job.pools[number]) or cut_by_memory(job, one_segment, one_segment + number)
+    except NoPlanError:
+        if len(job.pools) == 1:
+            raise
+        return heterogeneous(job)
 
 
 def heterogeneous(job: Job) -> Plan:
-    return whole_if_it_fits(job, job.pools[0]) or cut_by_memory(job, *_segments(job))
+    """Each op goes to the first pool that supports it; and if that gives no plan, to the first that has room too."""
+    if whole := whole_if_it_fits(job, job.pools[0]):
+        return whole
+    supports = _supports(job)
+    preferred = supports.argmax(axis=0)
+    try:
+        return cut_by_memory(job, *_segments(job, preferred))
+    except NoPlanError:
+        tried = preferred
+        for pool_of in spilled_pools(job, supports) if len(job.pools) > 1 else ():
+            if np.array_equal(pool_of, tried):
+                continue
+            tried = pool_of
+            with suppress(NoPlanError):
+                plan = cut_by_memory(job, *_segments(job, pool_of))
+                spilled = counted(int((pool_of != preferred)[job.flow.placed].sum()), "op")
+                job.notes.append(f"for lack of memory, {spilled} went past the first devices that support them.")
+                return plan
+        raise
 
 
 def quantization(job: Job) -> Plan:
     """The cuts of a heterogeneous plan, so that tensors are profiled as they will be quantised; but all on the CPU."""
-    segment, pool_of = _segments(job)
+    segment, pool_of = _segments(job, _supports(job).argmax(axis=0))
     cpus = [number for number, pool in enumerate(job.pools) if pool.backend.lower() == PROFILING_BACKEND]
     if not cpus:
         message = "No plan found: profiling for quantization runs on the backend CPU, and no device has it. Add one."
@@ -42,8 +68,8 @@ def quantization(job: Job) -> Plan:
     return cut_by_memory(job, segment, np.full_like(pool_of, cpus[0]))
 
 
-def _segments(job: Job) -> tuple[Ints, Ints]:
-    """Each op goes to the first pool that supports it, and a segment ends wherever that changes."""
+def _supports(job: Job) -> Flags:
+    """By pool and op. A colocated group is supported only as a whole."""
     graph, supports = job.graph, np.stack([pool.supports for pool in job.pools])
     orphans = np.flatnonzero(~supports.any(axis=0))
     if len(orphans):
@@ -54,7 +80,11 @@ def _segments(job: Job) -> tuple[Ints, Ints]:
     tied = ~graph.colocation.among([""])
     for row in supports if tied.any() else ():
         row[tied & np.isin(graph.colocation.codes, graph.colocation.codes[~row])] = False
-    pool_of, order = supports.argmax(axis=0), level_order(graph)
-    segment = np.zeros(len(graph), np.int64)
+    return supports
+
+
+def _segments(job: Job, pool_of: Ints) -> tuple[Ints, Ints]:
+    """Each op's segment and pool. A segment ends wherever the pool changes."""
+    order, segment = level_order(job.graph), np.zeros(len(job.graph), np.int64)
     segment[order] = np.cumsum(np.diff(pool_of[order], prepend=pool_of[order[0]]) != 0)
     return segment[job.flow.anchor], pool_of[job.flow.anchor]

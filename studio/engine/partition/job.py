@@ -1,6 +1,6 @@
 """What a strategy is given, and how it says that it found nothing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,8 @@ class Job:
 
     project: Project
     options: PartitionOptions
+    notes: list[str] = field(default_factory=list)
+    """Where a flow did other than it was asked."""
 
     @cached_property
     def pinned(self) -> Flags:
@@ -138,6 +140,10 @@ class Job:
     def fits(self, plan: Plan) -> bool:
         problems = place(self.graph, self.cluster, plan, self.contexts).problems
         return not any(problem.code in ("memory", "devices") for problem in problems)
+
+    def supports(self, plan: Plan) -> bool:
+        problems = place(self.graph, self.cluster, plan, self.contexts).problems
+        return not any(problem.code == "unsupported" and not self.pinned[problem.ops].all() for problem in problems)
 
     def whole_on(self, device: Device) -> Plan:
         return Plan.whole(len(self.graph), device.id)

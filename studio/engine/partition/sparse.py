@@ -7,9 +7,11 @@ import numpy as np
 from studio.engine.footprint import footprints
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.lookups import Table, tables
+from studio.engine.partition.packing import pack
 from studio.engine.validation import exact_size
 from studio.model.arrays import NONE, Ints, ints
 from studio.model.cluster import Device
+from studio.model.errors import listing
 from studio.model.graph import Role
 from studio.model.kinds import VIEWS
 from studio.model.plan import Partition, Plan
@@ -22,11 +24,21 @@ _BUDGET_ROUNDS = 4
 
 
 def sparse(job: Job) -> Plan:
-    pool, found = job.pools[0], tables(job.graph)
+    pool, found = next((pool for pool in job.pools if pool.supports.all()), job.pools[0]), tables(job.graph)
     cards = pool.devices[: job.stages_in(pool)]
     if not found:
         message = "No plan found: the sparse flow spreads embedding tables, and this graph looks up none."
         raise NoPlanError(Problem("unsupported", message), job.whole_on(cards[0]))
+    if not pool.supports.all():
+        lacking = np.flatnonzero(~pool.supports)
+        kinds = listing(job.graph.kinds.names[code] for code in np.unique(job.graph.kinds.codes[lacking]))
+        message = (
+            f"No plan found: the sparse flow needs cards that support every op, and {cards[0].name} lacks {kinds}. "
+            "The heterogeneous flow can share the ops out between backends."
+        )
+        raise NoPlanError(Problem("unsupported", message, lacking), job.whole_on(cards[0]))
+    if pool is not job.pools[0]:
+        job.notes.append(f"{job.pools[0].devices[0].name} lacks some ops, so the cards begin at {cards[0].name}.")
     budget = job.options.table_budget
     if budget is not None:
         return _plan(job, cards, _spread(job, found, cards, [budget] * len(cards)))
@@ -51,7 +63,7 @@ def _memory(job: Job, part_of: Ints, card_count: int) -> list[int]:
 
 
 def _spread(job: Job, found: Sequence[Table], cards: Sequence[Device], budgets: Sequence[int]) -> Ints:
-    """Each table goes to the least loaded card that has room for it."""
+    """Each table goes to the least loaded card that has room for it. If one is left over, balance gives way."""
     room, load, card_of = list(budgets), [0.0] * len(cards), []
     types = [job.costs.type_of[job.cluster.position[card.id]] for card in cards]
     failure = None
@@ -68,6 +80,8 @@ def _spread(job: Job, found: Sequence[Table], cards: Sequence[Device], budgets: 
         room[card] -= table.bytes
         load[card] += job.work_us[types[card], list(table.ops)].sum() if job.options.balance_by_cost else 1
         card_of.append(card)
+    if failure and (packed := pack([table.bytes for table in found], budgets)):
+        card_of, failure = packed, None
     part_of = _with_neighbours(job, found, card_of, len(cards))
     if failure:
         raise NoPlanError(failure, _plan(job, cards, part_of))

@@ -25,6 +25,11 @@ class Strategy:
     options: tuple[str, ...] = ()
     """The fields of `PartitionOptions` that it reads."""
 
+    def read_from(self, options: PartitionOptions) -> PartitionOptions:
+        """The options that have a say, with all others at their defaults."""
+        switched_off = SPARSE_OPTIONS if "use_sparse" in self.options and not options.use_sparse else ()
+        return PartitionOptions(**{name: getattr(options, name) for name in self.options if name not in switched_off})
+
 
 _COPIES = ("saturate", "replication")
 SPARSE_OPTIONS = (
@@ -69,15 +74,22 @@ class Outcome:
     project: Project
     failure: Problem | None = None
     """Why no valid plan was found. The project then holds the nearest miss."""
+    notes: tuple[str, ...] = ()
+    """Options that had no effect, and what was done in their place."""
 
 
 def partition(project: Project, strategy: str, options: PartitionOptions) -> Outcome:
     """Whatever a strategy returns is validated here, so that none can pass off an invalid plan as a success."""
-    job, failure = Job(project, options), None
+    job, failure = Job(project, STRATEGIES[strategy].read_from(options)), None
+    unread = [
+        f"--{name.replace('_', '-')} had no effect on the strategy {strategy}."
+        for name, value in vars(options).items()
+        if value != getattr(job.options, name)
+    ]
     try:
         plan = STRATEGIES[strategy].run(job)
     except NoPlanError as error:
         plan, failure = error.attempt, error.problem
     plan = finish(job, plan)
     problems = place(working_graph(project), project.cluster, plan, job.contexts).problems
-    return Outcome(replace(project, plan=plan), failure or next(iter(problems), None))
+    return Outcome(replace(project, plan=plan), failure or next(iter(problems), None), (*unread, *job.notes))

@@ -27,7 +27,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
 def for_selection(window: "MainWindow") -> list[Entry]:
     """The context menu."""
     if window.document.selection.device >= 0:
-        return [*devices.for_chosen(window), None, *editing.moves(window)]
+        return [*devices.for_chosen(window, " Device"), None, *editing.moves(window)]
     return [*editing.moves(window), None, *partitioning.for_selection(window)]
 
 

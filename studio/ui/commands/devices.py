@@ -23,30 +23,33 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("&Add…", partial(_add, window), "Ctrl+Shift+A"),
         *for_chosen(window),
         None,
-        Command("&Nodes and Links…", partial(_links, window)),
+        Command("Nodes and Lin&ks…", partial(_links, window)),
         None,
         Command("&Load…", partial(window.files.choose_and_open, "Load devices, in our format or Glow's")),
         Command("&Save…", partial(export_by_suffix, window, ".devices.yaml")),
     ]
 
 
-def for_chosen(window: "MainWindow") -> list[Entry]:
+def for_chosen(window: "MainWindow", noun: str = "") -> list[Entry]:
+    """`noun` is for a menu that also has commands about ops."""
+
     def any_chosen(document: Document) -> bool:
         return bool(_chosen(window))
 
     return [
-        Command("&Duplicate", partial(_duplicate, window), "Ctrl+D", any_chosen),
-        Command("&Remove", partial(_remove, window), "Ctrl+Del", any_chosen),
-        Command("Move &Up", partial(_reorder, window, -1), "Ctrl+Shift+Up", any_chosen),
-        Command("Move Do&wn", partial(_reorder, window, 1), "Ctrl+Shift+Down", any_chosen),
+        Command(f"Dupli&cate{noun}", partial(_duplicate, window), "Ctrl+D", any_chosen),
+        Command(f"&Remove{noun}", partial(_remove, window), "Ctrl+Del", any_chosen),
+        Command(f"Move{noun} &Up", partial(_reorder, window, -1), "Ctrl+Shift+Up", any_chosen),
+        Command(f"Move{noun} Dow&n", partial(_reorder, window, 1), "Ctrl+Shift+Down", any_chosen),
         Command("Supported &Ops…", partial(_support, window), enabled=any_chosen),
     ]
 
 
 def _chosen(window: "MainWindow") -> list[Device]:
-    """The table's selected rows, which follow a device that is selected elsewhere."""
-    table = window.devices.table
-    return [table.devices.devices[row] for row in table.selected_rows()]
+    """The table's selected rows, which follow a device that is selected elsewhere. Out of sight, they do not count."""
+    table, device = window.devices.table, window.document.selection.device
+    rows = table.selected_rows() if table.isVisible() else [device] if device >= 0 else []
+    return [table.devices.devices[row] for row in rows if row < len(table.devices.devices)]
 
 
 def _names(devices: list[Device]) -> str:

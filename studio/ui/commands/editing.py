@@ -35,6 +35,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("Select &Nothing", lambda: document.select(Selection()), "Esc"),
         Command("Select All Ups&tream", partial(_extend, document, "upstream"), "Ctrl+[", has_ops),
         Command("Select All D&ownstream", partial(_extend, document, "downstream"), "Ctrl+]", has_ops),
+        Command("&Select Pinned", partial(_select_pinned, document), enabled=lambda it: pinned_count(it) > 0),
         None,
         *moves(window),
         Command("Move to Pre&vious Device", partial(_step, document, -1), "Alt+Up", has_ops),
@@ -105,6 +106,15 @@ def _pins(document: Document) -> set[bool]:
     project, ops = document.result.project, document.selection.ops
     pinned = project.plan.pinned[ops][~project.graph.constant[ops]]
     return {state for state, occurs in ((True, pinned.any()), (False, not pinned.all())) if occurs}
+
+
+def pinned_count(document: Document) -> int:
+    return int(document.result.project.plan.pinned.sum()) if document.result else 0
+
+
+def _select_pinned(document: Document) -> None:
+    if document.result:
+        document.select(Selection(np.flatnonzero(document.result.project.plan.pinned)))
 
 
 def _pin(document: Document, pinned: bool) -> None:

@@ -34,7 +34,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         None,
         Command("&Export Timeline…", partial(_export_timeline, window), "Ctrl+E"),
         Command("Export Partition &Graph…", partial(_export_dag, window), "Ctrl+Shift+E"),
-        Command("Export ONN&X Pieces…", partial(_export_pieces, window)),
+        Command("Export ONNX P&ieces…", partial(_export_pieces, window)),
         Submenu("Export &Data", lambda: data),
         None,
         Command("&Quit", window.close, "Ctrl+Q", always),

@@ -1,7 +1,6 @@
 """The Partition menu: the strategies, and edits to whole partitions."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +20,7 @@ from studio.ui.dialogs.partition import PartitionDialog
 from studio.ui.dialogs.strategy import StrategyDialog
 from studio.ui.document import Document
 from studio.ui.partition_image import export_partition_image
+from studio.ui.text import sentence
 from studio.workflow.exports import export_partition_dot
 from studio.workflow.opening import Opened
 
@@ -50,7 +50,7 @@ def for_selection(window: "MainWindow") -> list[Entry]:
         Command("&Merge Partitions", partial(_merge, document), "Ctrl+J", lambda it: len(_touched(it)) > 1),
         Command("&Rename and Properties…", partial(_properties, window), "F2", _has_one),
         Command(
-            "&Delete Empty Partition", partial(_delete, document), "Del", lambda it: _has_one(it) and not has_ops(it)
+            "De&lete Empty Partition", partial(_delete, document), "Del", lambda it: _has_one(it) and not has_ops(it)
         ),
         Command("E&xport Partition's Ops…", partial(_export, window), enabled=lambda it: _has_one(it) and has_ops(it)),
     ]
@@ -71,13 +71,20 @@ def _ask(window: "MainWindow", strategy: str) -> None:
 def _run(window: "MainWindow", strategy: str, options: PartitionOptions) -> None:
     """Options that the dialog did not show are remembered, but have no say."""
     window.last_strategy = strategy, options
-    shown = replace(PartitionOptions(), **{name: getattr(options, name) for name in STRATEGIES[strategy].options})
+    notes: list[str] = []
 
     def change(project: Project) -> Opened:
-        outcome = partition(project, strategy, shown)
+        outcome = partition(project, strategy, STRATEGIES[strategy].read_from(options))
+        notes.extend(outcome.notes)
         return Opened(outcome.project, failure=outcome.failure)
 
-    window.document.edit(f"Partition: {STRATEGIES[strategy].title}", change)
+    def tell(_: None) -> None:
+        if notes:
+            window.banner.tell(" ".join(map(sentence, notes)))
+
+    label = f"Partition: {STRATEGIES[strategy].title}"
+    window.document.edit(label, change)
+    window.document.run(label, lambda _: None, tell)  # After the edit is shown, since that clears the banner.
 
 
 def _touched(document: Document) -> list[int]:

@@ -1,7 +1,9 @@
 """Nodes, the network between them, and single links that differ."""
 
 from dataclasses import replace
+from itertools import pairwise
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QHeaderView, QLineEdit, QPushButton, QTableWidget, QWidget
 
 from studio.formats.devices import positive
@@ -47,6 +49,8 @@ class LinksDialog(FormDialog[Cluster]):
         self.single.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.single.verticalHeader().hide()
         self.single.setFixedHeight(150)
+        self.single.setTabKeyNavigation(False)
+        self.single.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.add = QPushButton("Override a Single Link", autoDefault=False)
         self.add.setEnabled(len(cluster.devices) > 1)
         self.add.clicked.connect(lambda: self._add_row(cluster.devices[0].id, cluster.devices[1].id, cluster.link))
@@ -69,6 +73,10 @@ class LinksDialog(FormDialog[Cluster]):
                 raise InputError(f"{place}: a link joins two different devices, and is listed once.")
             overrides[frozenset(ends)] = (*ends, _read_link(place, bandwidth, latency))
         network = _read_link("Between nodes", *self.between) if self.between[0].text().strip() else None
+        if network is None and self.between[1].text().strip() and self.between[1].isModified():
+            raise InputError("Between nodes: give a bandwidth too, or clear the latency.")
+        if network and network != cluster.network and len({device.node for device in devices}) == 1:
+            raise InputError("Between nodes: all devices are on one node; set how many each node has.")
         link = _read_link("Within a node", *self.inside)
         return replace(cluster, devices=devices, link=link, network=network, overrides=tuple(overrides.values()))
 
@@ -83,6 +91,13 @@ class LinksDialog(FormDialog[Cluster]):
         for column, widget in enumerate((*fields, remove)):
             self.single.setCellWidget(len(self._rows), column, widget)
         self._rows.append(fields)
+        for earlier, later in pairwise((self._tab_stop(), *fields, remove, self.add)):
+            self.setTabOrder(earlier, later)
+
+    def _tab_stop(self) -> QWidget:
+        """The last field before the newest row."""
+        above = len(self._rows) - 2
+        return self.single.cellWidget(above, self.single.columnCount() - 1) if above >= 0 else self.between[1]
 
     def _remove_row(self, row: int) -> None:
         del self._rows[row]

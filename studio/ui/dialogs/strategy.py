@@ -27,4 +27,6 @@ class StrategyDialog(FormDialog[PartitionOptions]):
 
     def _enable_sparse_options(self) -> None:
         for name in SPARSE_OPTIONS:
-            self.fields[name].widget.setEnabled(self.fields["use_sparse"].read())
+            widget = self.fields[name].widget
+            for each in filter(None, (widget, self.form.labelForField(widget))):
+                each.setEnabled(self.fields["use_sparse"].read())

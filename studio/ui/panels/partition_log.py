@@ -1,22 +1,30 @@
-"""Glow's partition log as a table, and under it whether PyTorch's runtimes could take the plan."""
+"""Glow's partition log as a table."""
 
-from PySide6.QtCore import QItemSelection, QItemSelectionModel, Qt
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QAbstractTableModel, QItemSelection, QItemSelectionModel, QModelIndex, Qt
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QTableWidget, QTableWidgetItem
+from PySide6.QtWidgets import QFrame, QTableView
 
+from studio.model.arrays import ints
 from studio.model.result import Result
 from studio.model.units import SIZE, TIME
 from studio.ui.document import Document
+from studio.ui.panels.device_table import Index, Role
 from studio.ui.panels.tree import swatch
 from studio.ui.selection import Selection
 
 _TEXT_COLUMNS = ("Partition", "Backend", "Devices", "Logical IDs")
-_FIGURE_COLUMNS = ("Ops", "Time", "Inputs", "Outputs", "Weights", "Contexts", "Copies", "Memory", "Units", "Options")
+_FIGURE_COLUMNS = ("Ops", "Time", "Inputs", "Outputs", "Weights", "Contexts", "Copies", "Memory", "Pinned", "Units")
+COLUMNS = (*_TEXT_COLUMNS, *_FIGURE_COLUMNS, "Options")
+_ROOT = QModelIndex()
 
 
 def _cells(result: Result, position: int) -> list[str]:
     partition, figures = result.project.plan.partitions[position], result.placement.partitions[position]
     ops = result.members[position]
+    pinned = int(result.project.plan.pinned[ops].sum())
     return [
         partition.name,
         figures.backend,
@@ -28,29 +36,71 @@ def _cells(result: Result, position: int) -> list[str]:
         str(result.project.settings.contexts),
         str(partition.replication),
         SIZE.format(figures.memory_bytes),
+        f"{pinned:,}" if pinned else "",
         str(partition.execution_units or ""),
         ", ".join(f"{key}={value}" for key, value in partition.options),
     ]
 
 
-class PartitionLog(QTableWidget):
+class LogModel(QAbstractTableModel):
+    """A row is worked out when it is first shown, since a plan may have thousands."""
+
+    def __init__(self, parent: QTableView) -> None:
+        super().__init__(parent)
+        self._result: Result | None = None
+        self._rows: dict[int, list[str]] = {}
+
+    def show(self, result: Result) -> None:
+        if self.rowCount() == len(result.placement.partitions):  # No reset, so the current row stays.
+            self._result, self._rows = result, {}
+            self.dataChanged.emit(self.index(0, 0), self.index(self.rowCount() - 1, len(COLUMNS) - 1))
+        else:
+            self.beginResetModel()
+            self._result, self._rows = result, {}
+            self.endResetModel()
+
+    def rowCount(self, parent: Index = _ROOT) -> int:
+        return len(self._result.placement.partitions) if self._result and not parent.isValid() else 0
+
+    def columnCount(self, parent: Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(COLUMNS)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
+        return COLUMNS[section] if role == Role.DisplayRole and orientation == Qt.Orientation.Horizontal else None
+
+    def data(self, index: Index, role: int = Role.DisplayRole) -> Any:
+        row, column = index.row(), index.column()
+        if self._result is None:
+            return None
+        if role == Role.DisplayRole:
+            if row not in self._rows:
+                self._rows[row] = _cells(self._result, row)
+            return self._rows[row][column]
+        if role == Role.DecorationRole and column == 0:
+            return swatch(self._result.project.plan.partitions[row].color)
+        if role == Role.TextAlignmentRole and COLUMNS[column] in _FIGURE_COLUMNS:
+            return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        return None
+
+
+class PartitionLog(QTableView):
     def __init__(self, document: Document) -> None:
-        super().__init__(0, len(_TEXT_COLUMNS) + len(_FIGURE_COLUMNS))
+        super().__init__()
         self._document, self._syncing = document, False
+        self._model = LogModel(self)
+        self.setModel(self._model)
         self.setAccessibleName("Partition log")
-        self.setHorizontalHeaderLabels([*_TEXT_COLUMNS, *_FIGURE_COLUMNS])
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setAlternatingRowColors(True)
         self.setWordWrap(False)
         self.setTabKeyNavigation(False)
-        self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
-        self.setHorizontalScrollMode(QTableWidget.ScrollMode.ScrollPerPixel)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.horizontalHeader().setHighlightSections(False)
         self.horizontalHeader().setResizeContentsPrecision(20)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
-        self.itemSelectionChanged.connect(self._publish_selection)
+        self.selectionModel().selectionChanged.connect(self._publish_selection)
         document.changed.connect(self._refresh)
         document.selection_changed.connect(self._show_selection)
 
@@ -64,34 +114,35 @@ class PartitionLog(QTableWidget):
         if result is None or not self.isVisible():
             return
         self._syncing = True
-        self.setRowCount(len(result.placement.partitions))
-        for row, partition in enumerate(result.project.plan.partitions):
-            for column, text in enumerate(_cells(result, row)):
-                item = QTableWidgetItem(swatch(partition.color), text) if column == 0 else QTableWidgetItem(text)
-                if column >= len(_TEXT_COLUMNS):
-                    item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-                self.setItem(row, column, item)
+        self._model.show(result)
         self.resizeColumnsToContents()
         self._syncing = False
 
     def _publish_selection(self) -> None:
-        result, rows = self._document.result, [index.row() for index in self.selectionModel().selectedRows()]
-        if result and not self._syncing:
-            chosen = Selection()
-            for row in rows:
-                chosen = chosen.toggled(Selection.of_partition(result, row))
-            self._syncing = True
-            self._document.select(Selection.of_partition(result, rows[0]) if len(rows) == 1 else chosen)
-            self._syncing = False
+        result = self._document.result
+        if result is None or self._syncing:
+            return
+        spans = self.selectionModel().selection().toList()
+        rows = np.unique(ints(row for span in spans for row in range(span.top(), span.bottom() + 1)))
+        self._syncing = True
+        self._document.select(
+            Selection.of_partition(result, int(rows[0]))
+            if len(rows) == 1
+            else Selection(np.flatnonzero(np.isin(result.source_partition, rows)))
+        )
+        self._syncing = False
 
     def _show_selection(self) -> None:
-        result, document = self._document.result, self._document
+        result, document, model = self._document.result, self._document, self._model
         if result is None or self._syncing or not self.isVisible():
             return
+        placed, count = ~result.project.graph.constant, model.rowCount()
+        held = np.bincount(result.source_partition[placed], minlength=count)
+        marked = np.bincount(result.source_partition[placed & document.marks], minlength=count)
+        chosen = ((held > 0) & (marked == held)) | (np.arange(count) == document.selection.partition)
         rows = QItemSelection()
-        for row, ops in enumerate(map(result.members.__getitem__, range(self.rowCount()))):
-            if row == document.selection.partition or (len(ops) and document.marks[ops].all()):
-                rows.select(self.model().index(row, 0), self.model().index(row, self.columnCount() - 1))
+        for first, end in np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).tolist():
+            rows.select(model.index(first, 0), model.index(end - 1, len(COLUMNS) - 1))
         self._syncing = True
         self.selectionModel().select(rows, QItemSelectionModel.SelectionFlag.ClearAndSelect)
         self._syncing = False

@@ -75,7 +75,9 @@ class Readiness(QToolButton):
             reasons.setMaximumHeight(130)
             reasons.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
             reasons.addItems([sentence(obstacle.message) for obstacle in found])
-            reasons.itemClicked.connect(lambda item: self._document.select(Selection(found[reasons.row(item)].ops)))
+            reasons.setAlternatingRowColors(True)
+            for chosen in (reasons.itemClicked, reasons.itemActivated):
+                chosen.connect(lambda item: self._document.select(Selection(found[reasons.row(item)].ops)))
             column.addWidget(reasons)
 
     def _check(self) -> None:
