@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from studio.formats.plan_json import PlanRecord
 from studio.model.cluster import Cluster
@@ -16,3 +17,5 @@ class Bundle:
     plan: PlanRecord | None = None
     cluster: Cluster | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `Settings`."""

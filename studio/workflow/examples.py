@@ -14,4 +14,8 @@ EXAMPLES = {
         dims={"batch": 1, "sequence": 128},
         settings={"microbatches": 6},
     ),
+    "GPT-2 MoE training step (Lancet)": Request(
+        files=["template:moe,layers=12,hidden=768,heads=16,sequence=512,batch=48,group=16"],
+        settings={"order": "fifo", "microbatches": 1},
+    ),
 }

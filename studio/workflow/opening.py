@@ -17,18 +17,19 @@ from studio.formats.readers import Loaded, Measurements, Purpose, load
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at, listing
 from studio.model.plan import Plan
-from studio.model.project import Project
+from studio.model.project import Project, Settings
 from studio.model.result import Problem
 from studio.model.source import Source
 from studio.workflow.bundles import default_cluster, fitted
 from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
+from studio.workloads import templates
 
 
 @dataclass(frozen=True)
 class Request:
     files: Sequence[str] = ()
-    """Any mix of one model or project, profiles, a device file and a plan."""
+    """Any mix of one model, template or project, profiles, a device file and a plan."""
     devices: str | None = None
     profiles: Sequence[str] = ()
     profile_device: str | None = None
@@ -89,7 +90,7 @@ def gather(request: Request) -> Gathered:
     elif request.devices:
         with at(request.devices):
             cluster = preset_cluster(request.devices)
-    files = [load(Path(name), notes, purpose) for name, purpose in wanted]
+    files = [_load(name, notes, purpose) for name, purpose in wanted]
 
     def only(purpose: Purpose) -> Loaded | None:
         found = [file for file in files if file.purpose == purpose]
@@ -106,6 +107,13 @@ def gather(request: Request) -> Gathered:
     return Gathered(request, model, cluster, profiles, only("plan"), notes)
 
 
+def _load(name: str, notes: list[str], purpose: Purpose | None) -> Loaded:
+    if purpose is None and templates.is_template(name):
+        with at(name):
+            return Loaded(Path(name), "model", templates.read(name))
+    return load(Path(name), notes, purpose)
+
+
 def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
     """Without a model among the files, they are applied to `current`. A new model takes over its devices,
     unless it brings its own.
@@ -115,7 +123,8 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
     has_plan = bool(gathered.plan or (gathered.bundle and gathered.bundle.plan))
     if gathered.bundle:
         project = _new_project(gathered, gathered.bundle, current, notes)
-        strategy = strategy or (None if has_plan or project.graph.is_collective.any() else "balanced")
+        is_one_rank = project.graph.is_collective.any() or project.settings.data_parallel > 1
+        strategy = strategy or (None if has_plan or is_one_rank else "balanced")
     else:
         stored = cast(Project, gathered.model.content) if gathered.model else current
         if stored is None:
@@ -127,7 +136,7 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
             project = _on_cluster(project, gathered.cluster)
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
-    project = replace(project, settings=replace(project.settings, **request.settings))
+        project = replace(project, settings=replace(project.settings, **request.settings))
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
     if request.profile_device:
@@ -165,7 +174,8 @@ def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, no
         with at(place):
             plan = plan_json.from_record(fitted(bundle.plan, cluster, notes), graph, cluster)
     kept = source if source.dims or source.format == "onnx" else None  # Otherwise the graph says it all.
-    return Project(graph, cluster, plan, source=kept, dims=dims)
+    settings = Settings(**{**bundle.settings, **gathered.request.settings})
+    return Project(graph, cluster, plan, settings, source=kept, dims=dims)
 
 
 def _on_cluster(project: Project, cluster: Cluster) -> Project:

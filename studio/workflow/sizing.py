@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from studio.formats.readers import BUILDERS
+from studio.formats import readers
 from studio.model.errors import InputError, suggestion
 from studio.model.graph import Graph
 from studio.model.project import Project
 from studio.model.source import Source
+from studio.workloads import templates
 
 MAX_DIM = 2**31 - 1
+BUILDERS = {**readers.BUILDERS, templates.FORMAT: templates.build_graph}
 
 
 def spell_dims(dims: Mapping[str, int]) -> str:
