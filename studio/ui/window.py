@@ -149,9 +149,8 @@ class MainWindow(QMainWindow):
         self._busy_timer.timeout.connect(self._show_busy)
         self.statusBar().addPermanentWidget(self._job)
         self.statusBar().addPermanentWidget(self._spinner)
-        self.pins = QToolButton(
-            autoRaise=True, toolTip="Strategies leave these on their devices. Click to select them."
-        )
+        self.pins = QToolButton(autoRaise=True)
+        self.pins.setToolTip("Strategies leave these on their devices. Click to select them.")
         self.pins.setFont(theme.font(11))
         self.statusBar().addPermanentWidget(self.pins)
         self.statusBar().addPermanentWidget(self.readiness)

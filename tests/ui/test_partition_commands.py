@@ -5,7 +5,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QContextMenuEvent, QImage
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QLabel
+from PySide6.QtWidgets import QApplication, QCheckBox, QLabel
 
 from studio.model.cluster import Cluster
 from studio.ui import commands
@@ -109,6 +109,7 @@ def test_properties_refuse_a_taken_name_and_keep_the_rest(small):
     click_log(small, 1)
     driver.press(small, Key.Key_F2)
     dialog = driver.dialog(small)
+    assert dialog.focusWidget() is dialog.name
     QTest.keyClicks(dialog.options, "cores = 4")
     driver.type_into(small, dialog.name, "p0")
     assert dialog.isVisible() and "p0" in dialog.complaint.text()
@@ -156,6 +157,15 @@ def test_snapping_from_the_status_bar_allows_a_device_map(window):
     driver.answer(window, "Snap Cuts to Modules")
     driver.wait_until(lambda: not window.readiness.obstacles["device_map"])
     assert not np.array_equal(plan(window).assignment, before)
+
+
+def test_snapping_for_a_split_spec_leaves_tied_weights_apart(window):
+    driver.wait_until(lambda: window.readiness.obstacles.get("split_spec"))
+    driver.trigger(window, "Partition", "Export to PyTorch")
+    QTest.keyClick(driver.dialog(window).findChild(QCheckBox), Key.Key_Space)
+    driver.answer(window, "Snap Cuts to Modules")
+    driver.wait_until(lambda: not window.readiness.obstacles["split_spec"])
+    assert all(device.load_us for device in window.document.result.devices)
 
 
 def test_no_shortcut_or_mnemonic_serves_twice(small):

@@ -32,7 +32,7 @@ def cut_by_memory(job: Job, segment: Ints, pool_of: Ints) -> Plan:
             return _on_devices(job, part_of, pool_of)
         except NoPlanError as error:
             first_failure = first_failure or error
-            if error.problem.code == "memory" or not _could_fit(job, pool_of):
+            if error.problem.code == "memory" or not could_fit(job, pool_of):
                 break
     assert first_failure is not None
     raise first_failure
@@ -51,7 +51,7 @@ def _capacities(job: Job) -> Iterator[Ints]:
         yield own // divisor
 
 
-def _could_fit(job: Job, pool_of: Ints) -> bool:
+def could_fit(job: Job, pool_of: Ints) -> bool:
     weights = footprints(job.graph, pool_of, len(job.pools)).weights.tolist()
     return all(
         need <= sum(device.memory for device in pool.devices) for need, pool in zip(weights, job.pools, strict=True)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from studio.engine.partition.cutting import cut_by_memory
+from studio.engine.partition.cutting import could_fit, cut_by_memory
 from studio.engine.partition.job import Job, NoPlanError, Pool
 from studio.engine.partition.levels import level_order
 from studio.engine.partition.spilling import spilled_pools
@@ -42,20 +42,28 @@ def heterogeneous(job: Job) -> Plan:
         return whole
     supports = _supports(job)
     preferred = supports.argmax(axis=0)
+    if not could_fit(job, preferred[job.flow.anchor]):  # Its cut is then needed only to explain a failure.
+        return _spilled(job, supports) or cut_by_memory(job, *_segments(job, preferred))
     try:
         return cut_by_memory(job, *_segments(job, preferred))
     except NoPlanError:
-        tried = preferred
-        for pool_of in spilled_pools(job, supports) if len(job.pools) > 1 else ():
-            if np.array_equal(pool_of, tried):
-                continue
-            tried = pool_of
-            with suppress(NoPlanError):
-                plan = cut_by_memory(job, *_segments(job, pool_of))
-                spilled = counted(int((pool_of != preferred)[job.flow.placed].sum()), "op")
-                job.notes.append(f"for lack of memory, {spilled} went past the first devices that support them.")
-                return plan
+        if plan := _spilled(job, supports):
+            return plan
         raise
+
+
+def _spilled(job: Job, supports: Flags) -> Plan | None:
+    tried = preferred = supports.argmax(axis=0)
+    for pool_of in spilled_pools(job, supports) if len(job.pools) > 1 else ():
+        if np.array_equal(pool_of, tried) or not could_fit(job, pool_of[job.flow.anchor]):
+            continue
+        tried = pool_of
+        with suppress(NoPlanError):
+            plan = cut_by_memory(job, *_segments(job, pool_of))
+            spilled = counted(int((pool_of != preferred)[job.flow.placed].sum()), "op")
+            job.notes.append(f"for lack of memory, {spilled} went past the first devices that support them.")
+            return plan
+    return None
 
 
 def quantization(job: Job) -> Plan:

@@ -56,8 +56,8 @@ def for_selection(window: "MainWindow") -> list[Entry]:
     ]
 
 
-def snap(document: Document) -> None:
-    document.edit("Snap cuts to modules", snap_to_modules)
+def snap(document: Document, join_tied: bool = True) -> None:
+    document.edit("Snap cuts to modules", lambda project: snap_to_modules(project, join_tied))
 
 
 def _ask(window: "MainWindow", strategy: str) -> None:

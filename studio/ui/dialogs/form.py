@@ -27,7 +27,7 @@ class FormDialog(QDialog, Generic[Answer]):
             column.addSpacing(4)
         column.addLayout(self.form)
         column.addWidget(self.complaint)
-        column.addWidget(ok_cancel(self, ok))
+        self._column, self._ok = column, ok
         self.complaint.hide()
 
     def answer(self) -> Answer:
@@ -35,6 +35,8 @@ class FormDialog(QDialog, Generic[Answer]):
         raise NotImplementedError
 
     def ask(self, answered: Callable[[Answer], None]) -> None:
+        """The buttons are added last, so that the focus starts in the first field."""
+        self._column.addWidget(ok_cancel(self, self._ok))
         ask(self, lambda: answered(self.answer()))
 
     def accept(self) -> None:

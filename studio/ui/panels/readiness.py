@@ -4,7 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QDialogButtonBox, QHBoxLayout, QListWidget, QPushButton, QToolButton, QVBoxLayout
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QHBoxLayout,
+    QListWidget,
+    QPushButton,
+    QToolButton,
+    QVBoxLayout,
+)
 
 from studio.engine.module_cuts import Obstacle, device_map_obstacles, split_spec_obstacles
 from studio.model.result import Result
@@ -30,7 +39,7 @@ def _obstacles(result: Result) -> Obstacles:
 class Readiness(QToolButton):
     """It has a worker of its own, so that an edit never waits for this."""
 
-    def __init__(self, document: Document, snap: Callable[[], None], export: Callable[[str], None]) -> None:
+    def __init__(self, document: Document, snap: Callable[[bool], None], export: Callable[[str], None]) -> None:
         super().__init__(autoRaise=True)
         self.obstacles: Obstacles = {}
         self.worker = Worker(self)
@@ -50,6 +59,10 @@ class Readiness(QToolButton):
         column.addWidget(plain_label("PyTorch's runtimes cut a model only between modules.", theme.MUTED))
         for name, found in self.obstacles.items():
             self._add_section(dialog, column, name, found)
+        join_tied = QCheckBox("When snapping, put tied weights on one device, as only a device_map needs")
+        join_tied.setChecked(True)
+        join_tied.setEnabled(any(self.obstacles.values()))
+        column.addWidget(join_tied)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         buttons.addButton("Snap Cuts to Modules", QDialogButtonBox.ButtonRole.AcceptRole).setEnabled(
             any(self.obstacles.values())
@@ -57,7 +70,7 @@ class Readiness(QToolButton):
         buttons.accepted.connect(dialog.accept)
         buttons.rejected.connect(dialog.reject)
         column.addWidget(buttons)
-        ask(dialog, self._snap)
+        ask(dialog, lambda: self._snap(join_tied.isChecked()))
 
     def _add_section(self, dialog: QDialog, column: QVBoxLayout, name: str, found: list[Obstacle]) -> None:
         title, suffix, _ = _TARGETS[name]
