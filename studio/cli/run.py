@@ -57,6 +57,6 @@ def _write(result: Result, outputs: Outputs, warnings: list[str]) -> None:
     if outputs.split:
         export_pieces(result, outputs.split, warnings)
     if outputs.dump_partitions:
-        from studio.ui.images import export_partition_image
+        from studio.ui.partition_image import export_partition_image
 
         dump_partitions(result, outputs.dump_partitions, export_partition_image)
