@@ -1,6 +1,7 @@
 """The options, and the request that they make."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -10,12 +11,16 @@ from studio import __version__
 from studio.cli.outputs import Outputs
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES
+from studio.formats.curves.runs import kind_named
+from studio.model.curve import CURVE_KINDS
 from studio.model.errors import InputError
 from studio.model.options import Choice, Count, Option, Size, Switch, options_of
 from studio.model.project import Settings
+from studio.model.recipe import OverlapOptions
 from studio.workflow.exports import SUFFIXES
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
+from studio.workloads.templates import TEMPLATES
 
 _DESCRIPTIONS = {
     "": "Open the window; with no file, on an example. 'partition-studio run --help' tells of work with no display.",
@@ -34,11 +39,13 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
         "files",
         nargs="+" if command else "*",
         metavar="FILE",
-        help="a model or project, and profiles, devices or a plan",
+        help=f"a model, a project or template:{'|'.join(TEMPLATES)}[,key=value...]; and profiles, curves, "
+        "devices or a plan",
     )
     _add_inputs(parser.add_argument_group("input"))
     _add_partitioning(parser.add_argument_group("partitioning"))
     _add_described(parser.add_argument_group("simulation"), Settings)
+    _add_described(parser.add_argument_group("overlap of compute and communication"), OverlapOptions)
     if command:
         _add_outputs(parser.add_argument_group("output"))
     return command, parser.parse_intermixed_args(words)
@@ -49,6 +56,8 @@ def _add_inputs(group: Any) -> None:
     add("--devices", metavar="FILE|PRESET", help="a device file, or presets such as 4xA100-80GB (the default)")
     add("--profile", action="append", default=[], metavar="FILE", help="measured op times (repeatable)")
     add("--profile-device", metavar="NAME", help="the device or preset that was measured; others get scaled times")
+    curve_help = f"measured times of {', '.join(CURVE_KINDS)}: CSV or nccl-tests output (repeatable)"
+    add("--curve", action="append", default=[], type=_curve, metavar="COLLECTIVE=FILE", help=curve_help)
     add("--dim", action="append", default=[], type=_dim, metavar="NAME=N", help="a symbolic dimension (repeatable)")
 
 
@@ -100,6 +109,17 @@ def _dim(text: str) -> tuple[str, int]:
     return name.strip(), _parser(Count(name, "", MAX_DIM))(value)
 
 
+def _curve(text: str) -> tuple[str, str]:
+    collective, _, file = text.partition("=")
+    if not file:
+        raise argparse.ArgumentTypeError(f"'{text}' should be COLLECTIVE=FILE, as in allreduce=times.csv")
+    try:
+        kind_named(collective)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return collective, os.path.expanduser(file)  # noqa: PTH111 (Path raises on an unknown user)
+
+
 def to_outputs(arguments: argparse.Namespace) -> Outputs:
     return Outputs(**{field.name: getattr(arguments, field.name) for field in fields(Outputs)})
 
@@ -119,4 +139,6 @@ def to_request(arguments: argparse.Namespace) -> Request:
         strategy=arguments.strategy,
         options=PartitionOptions(**given(PartitionOptions)),
         settings=given(Settings),
+        curves=arguments.curve,
+        overlap=OverlapOptions(**given(OverlapOptions)),
     )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from studio.formats import devices, graph_json, plan_json
+from studio.formats import devices, graph_json, plan_json, recipe_records
 from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
 from studio.formats.files import InputFile, write_file
 from studio.model.dtypes import canonical_dtype
@@ -16,6 +16,7 @@ from studio.model.errors import InputError, at
 from studio.model.graph import Graph
 from studio.model.profile import Profile
 from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, BucketRule, Optimizer, Order, Project, Settings, Times
+from studio.model.recipe import Recipe
 from studio.model.source import Source
 
 FORMAT = "studio-project"
@@ -64,6 +65,8 @@ class ProjectRecord(Record):
     graph: Any
     profile: ProfileRecord | None = None
     source: SourceRecord | None = None
+    curves: tuple[recipe_records.SamplesRecord, ...] = ()
+    recipe: recipe_records.RecipeRecord | None = None
 
 
 def sniff(file: InputFile) -> bool:
@@ -84,7 +87,10 @@ def read(file: InputFile, notes: list[str]) -> Project:
         profile = _profile(record.profile, graph) if record.profile else None
     stored = record.source
     source = Source(stored.format, stored.name, stored.content, tuple(stored.dims), stored.folder) if stored else None
-    return Project(graph, cluster, plan, _settings(record.settings), profile, source, stored.dims if stored else {})
+    curves = tuple(map(recipe_records.samples_from_record, record.curves))
+    recipe = recipe_records.recipe_from_record(record.recipe) if record.recipe else Recipe()
+    dims = stored.dims if stored else {}
+    return Project(graph, cluster, plan, _settings(record.settings), profile, source, dims, curves, recipe)
 
 
 def _settings(record: SettingsRecord) -> Settings:
@@ -127,5 +133,7 @@ def save(project: Project, path: Path) -> None:
         graph_json.to_record(project.graph),
         _profile_record(project.profile, project.graph) if project.profile else None,
         SourceRecord(source.format, source.name, dict(project.dims), source.folder, source.content) if source else None,
+        tuple(map(recipe_records.samples_to_record, project.curves)),
+        recipe_records.recipe_to_record(project.recipe) if project.recipe != Recipe() else None,
     )
     write_file(path, encode(record), pack=True)

@@ -8,8 +8,13 @@ from typing import Literal, Protocol
 
 from studio.formats import devices, glow_devices, graph_json, onnx, op_times, ort, plan_json, project_file
 from studio.formats.bundle import Bundle
+from studio.formats.curves import nccl_json, nccl_text
+from studio.formats.curves import table as curve_table
+from studio.formats.curves.runs import CurveFile
 from studio.formats.documents import parse_json
 from studio.formats.files import InputFile, read_file
+from studio.formats.lancet import dfg
+from studio.formats.lancet import profile as lancet_profile
 from studio.formats.pieces import manifest
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at
@@ -18,7 +23,7 @@ from studio.model.profile import Profile
 from studio.model.project import Project
 from studio.model.source import Source
 
-Purpose = Literal["model", "profile", "devices", "plan"]
+Purpose = Literal["model", "profile", "devices", "plan", "curve"]
 
 
 class Measurements(Protocol):
@@ -29,7 +34,7 @@ class Measurements(Protocol):
     def place(self, graph: Graph, notes: list[str]) -> Profile: ...
 
 
-Content = Source | Bundle | Project | Measurements | Cluster | plan_json.PlanRecord
+Content = Source | Bundle | Project | Measurements | Cluster | plan_json.PlanRecord | CurveFile
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,29 @@ class Reader:
     """Its second argument collects warnings."""
 
 
+_CURVE_TABLE = Reader("a curve (columns bytes and time_us)", "curve", curve_table.sniff, curve_table.read)
+
 READERS = (
+    Reader("a Lancet profile", "profile", lancet_profile.sniff, lancet_profile.read),
     Reader("a project", "model", project_file.sniff, project_file.read),
     Reader("a graph", "model", graph_json.sniff, graph_json.read_source),
     Reader("a manifest of ONNX pieces", "model", manifest.sniff, manifest.read),
     Reader("a plan", "plan", plan_json.sniff, plan_json.read),
     Reader("an ONNX model", "model", onnx.sniff, onnx.read_source),
+    Reader("the output of nccl-tests", "curve", nccl_json.sniff, nccl_json.read),
     Reader("an ONNX Runtime profile", "profile", ort.sniff, ort.read),
     Reader("a device file", "devices", devices.sniff, devices.read),
     Reader("a device file", "devices", glow_devices.sniff, glow_devices.read),
+    Reader("a Lancet graph dump", "model", dfg.sniff, dfg.read_source),
+    Reader("the output of nccl-tests", "curve", nccl_text.sniff, nccl_text.read),
     Reader("a table of op times (columns op and time_us)", "profile", op_times.sniff, op_times.read),
+    _CURVE_TABLE,
 )
 
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {
     "onnx": onnx.build_graph,
     graph_json.FORMAT: graph_json.build_graph,
+    dfg.FORMAT: dfg.build_graph,
 }
 """By `Source.format`: the function that sizes it."""
 
@@ -88,6 +101,8 @@ def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:
     found = next((reader for reader in READERS if reader.sniff(file)), None)
     if found in fitting:
         return found
+    if found and purpose == "curve" and _CURVE_TABLE.sniff(file):
+        return _CURVE_TABLE  # With a column that names the collective, it looks like op times as well.
     if found:
         raise InputError(f"this is {found.name}, where {' or '.join(names)} is needed.")
     if len(names) == 1:

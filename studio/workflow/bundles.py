@@ -1,12 +1,17 @@
-"""Fitting the plan that a model file brings to the cluster at hand."""
+"""Fitting the plan and settings that a model brings to the cluster and options at hand."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
+from studio.formats.bundle import Bundle
 from studio.formats.devices import MAX_DEVICES
 from studio.formats.plan_json import PartitionRecord, PlanRecord
 from studio.formats.presets import DEFAULT_CLUSTER, preset_cluster
 from studio.model.cluster import Cluster
 from studio.model.errors import listing
+from studio.model.project import Settings
 
 
 def default_cluster(plan: PlanRecord | None) -> Cluster:
@@ -16,6 +21,19 @@ def default_cluster(plan: PlanRecord | None) -> Cluster:
     if not len(usual.devices) < needed <= MAX_DEVICES:
         return usual
     return preset_cluster(f"{needed}x{DEFAULT_CLUSTER.partition('x')[2]}")
+
+
+def settings_for(bundle: Bundle, given: Mapping[str, Any], notes: list[str]) -> Settings:
+    brought = dict(bundle.settings)
+    if given.get("train") is False:
+        brought.pop("data_parallel", None)  # Replicas would bring the training back.
+    ranks = brought.get("data_parallel")
+    if ranks and given.get("data_parallel", ranks) != ranks:
+        notes.append(
+            f"gradients are reduced over {given['data_parallel']} ranks, but the model is laid out for {ranks}; "
+            "the template's key 'group' sets both."
+        )
+    return Settings(**{**brought, **given})
 
 
 def fitted(plan: PlanRecord, cluster: Cluster, notes: list[str]) -> PlanRecord:

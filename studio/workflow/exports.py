@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Protocol
 
 from studio.engine.edit.moves import settled
-from studio.formats import devices, dot, graph_json, partition_csv, plan_json, project_file, task_csv
+from studio.formats import devices, dot, graph_json, partition_csv, plan_json, project_file, schedule_json, task_csv
 from studio.formats.files import write_file
 from studio.formats.folders import make_folder, safe_stems
+from studio.formats.lancet import dfg
+from studio.formats.lancet import profile as lancet_profile
 from studio.model.errors import InputError, at
 from studio.model.result import Result
 from studio.workflow import torch_exports
@@ -55,6 +57,9 @@ FILE_EXPORTS = (
     Export(".split_spec.py", "Split Spec for PyTorch Pipelining", _by_module(torch_exports.split_spec)),
     Export(".graph.json", "Graph", _bytes(lambda result: graph_json.dump(result.graph))),
     Export(".devices.yaml", "Devices", _bytes(lambda result: devices.dump(result.project.cluster))),
+    Export(".schedule.json", "Schedule, as Advice", _bytes(schedule_json.dump)),
+    Export(".dfg.txt", "Graph Dump for Lancet", _bytes(dfg.dump)),
+    Export(".profile", "Profile for Lancet", _by_module(lambda result, _, notes: lancet_profile.dump(result, notes))),
     Export(".studio", "Project", lambda result, path, notes, module_root="": project_file.save(result.project, path)),
 )
 

@@ -12,15 +12,18 @@ from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.formats import plan_json
 from studio.formats.bundle import Bundle
+from studio.formats.curves.runs import kind_named
 from studio.formats.presets import preset_cluster, preset_device
 from studio.formats.readers import Loaded, Measurements, Purpose, load
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at, listing
 from studio.model.plan import Plan
-from studio.model.project import Project, Settings
+from studio.model.project import Project
+from studio.model.recipe import OverlapOptions
 from studio.model.result import Problem
 from studio.model.source import Source
-from studio.workflow.bundles import default_cluster, fitted
+from studio.workflow.bundles import default_cluster, fitted, settings_for
+from studio.workflow.curves import Curve, attach_curves, curves_of
 from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
 from studio.workloads import templates
@@ -29,7 +32,7 @@ from studio.workloads import templates
 @dataclass(frozen=True)
 class Request:
     files: Sequence[str] = ()
-    """Any mix of one model, template or project, profiles, a device file and a plan."""
+    """Any mix of one model, template or project, profiles, curves, a device file and a plan."""
     devices: str | None = None
     profiles: Sequence[str] = ()
     profile_device: str | None = None
@@ -39,6 +42,9 @@ class Request:
     options: PartitionOptions = field(default_factory=PartitionOptions)
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Settings` to change."""
+    curves: Sequence[tuple[str, str]] = ()
+    """Each a collective, as in `CURVE_KINDS`, and a file."""
+    overlap: OverlapOptions = field(default_factory=OverlapOptions)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class Gathered:
     profiles: Sequence[Loaded]
     plan: Loaded | None
     notes: Sequence[str]
+    curves: Sequence[Curve] = ()
 
     @property
     def bundle(self) -> Bundle | None:
@@ -104,7 +111,10 @@ def gather(request: Request) -> Gathered:
     model = only("model")
     if model and isinstance(model.content, Bundle):
         request = replace(request, dims={**model.content.dims, **request.dims})
-    return Gathered(request, model, cluster, profiles, only("plan"), notes)
+    curves = [curve for file in files if file.purpose == "curve" for curve in curves_of(file, None, notes)]
+    for collective, name in request.curves:
+        curves += curves_of(load(Path(name), notes, "curve"), kind_named(collective), notes)
+    return Gathered(request, model, cluster, profiles, only("plan"), notes, curves)
 
 
 def _load(name: str, notes: list[str], purpose: Purpose | None) -> Loaded:
@@ -129,7 +139,8 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
         stored = cast(Project, gathered.model.content) if gathered.model else current
         if stored is None:
             raise InputError(
-                f"{listing(request.files)}: no model among the files; give an ONNX file, a graph or a project."
+                f"{listing([*request.files, *(name for _, name in request.curves)])}: "
+                "no model among the files; give an ONNX file, a graph or a project."
             )
         project = with_dims(stored, request.dims, notes)
         if gathered.cluster:
@@ -139,6 +150,8 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
         project = replace(project, settings=replace(project.settings, **request.settings))
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
+    if gathered.curves:
+        project = attach_curves(project, gathered.curves, notes)
     if request.profile_device:
         project = _tie_profile(project, request.profile_device)
     if gathered.plan:
@@ -174,7 +187,7 @@ def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, no
         with at(place):
             plan = plan_json.from_record(fitted(bundle.plan, cluster, notes), graph, cluster)
     kept = source if source.dims or source.format == "onnx" else None  # Otherwise the graph says it all.
-    settings = Settings(**{**bundle.settings, **gathered.request.settings})
+    settings = settings_for(bundle, gathered.request.settings, notes)
     return Project(graph, cluster, plan, settings, source=kept, dims=dims)
 
 

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from studio.engine.evaluate import evaluate
 from studio.formats import project_file
 from studio.formats.readers import load
+from studio.model.curve import Samples
+from studio.model.recipe import ChunkRange, HandMove, Recipe
 from studio.workflow.report import as_json
 from studio.workflow.sizing import with_dims
 from tests.support.random_projects import random_project
@@ -22,6 +26,13 @@ def report(project):
 def test_a_saved_project_gives_the_same_report(tmp_path, seed):
     project = random_project(seed, microbatches=3, contexts=2, precision="float16")
     assert report(reopened(project, tmp_path)) == report(project)
+
+
+def test_it_keeps_curves_and_the_recipe(tmp_path):
+    curves = (Samples("AllToAll", "a.csv", ((8, 1.5), (2**40, 1e6 / 3)), True), Samples("AllReduce", "b", ((1, 2),)))
+    recipe = Recipe((ChunkRange(("a", "b"), 4),), (("c", "d"),), (HandMove("a#1", "e", False),), "digest")
+    stored = reopened(replace(random_project(0), curves=curves, recipe=recipe), tmp_path)
+    assert (stored.curves, stored.recipe) == (curves, recipe)
 
 
 def test_it_keeps_the_profile_and_can_be_sized_again(tmp_path, gpt2):

@@ -1,0 +1,1 @@
+"""Files of a collective's time against its size."""

@@ -1,0 +1,1 @@
+"""The files of the Lancet scheduler: its dump of the dataflow graph, and its binary profile."""
