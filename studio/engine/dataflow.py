@@ -77,6 +77,17 @@ def dataflow(graph: Graph) -> Dataflow:
     return Dataflow(placed, _anchors(graph, placed), reads, reads.transposed(len(graph.tensors)), maker, edges, passes)
 
 
+@per_graph
+def once_per_step(graph: Graph) -> Flags:
+    """Gradient reductions, updates and what follows them run after the last microbatch only."""
+    edges, of_weights = dataflow(graph).edges, graph.phases == Phase.WEIGHT_GRAD
+    takes_gradient = of_weights.copy()
+    takes_gradient[edges.target[of_weights[edges.source]]] = True
+    once = (graph.phases == Phase.UPDATE) | (takes_gradient & graph.kinds.among(("AllReduce", "ReduceScatter")))
+    once |= graph.having("once")
+    return edges.downstream(once) if once.any() else once
+
+
 def _reads(graph: Graph, placed: Flags) -> tuple[Ints, Ints]:
     is_weight = graph.tensors.is_weight
     sources: dict[int, set[int]] = {}

@@ -47,13 +47,13 @@ def exact_size(size: int) -> str:
 
 
 def runs_on(graph: Graph, device: Device) -> Flags:
-    """Constant ops can be worked out beforehand, so they need no support."""
+    """Constant ops can be worked out beforehand, so they need no support; derived ones go by their source op."""
     return _supported(graph, frozenset(filter(device.supports, graph.kinds.names)))
 
 
 @per_graph
 def _supported(graph: Graph, kinds: frozenset[str]) -> Flags:
-    return graph.kinds.among(kinds) | graph.constant
+    return graph.kinds.among(kinds) | graph.constant | graph.having("derived_from")
 
 
 def _too_few_devices(it: Arrangement) -> Iterator[Problem]:

@@ -1,12 +1,14 @@
 """A graph with its costs, on the way from the source ops to the ones that are simulated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from studio.engine.cost.times import Costs, costs, unprofiled_costs
+from studio.engine.cost.times import Costs, costs, estimated_like
+from studio.engine.memo import per_graph
 from studio.engine.precision import with_precision
-from studio.model.arrays import NONE, Ints
+from studio.model.arrays import NONE, Ints, ints
 from studio.model.graph import Graph
 from studio.model.project import Project
 
@@ -26,17 +28,21 @@ def working_graph(project: Project) -> Graph:
 
 def source_workload(project: Project) -> Workload:
     graph = working_graph(project)
-    return Workload(graph, costs(graph, project), np.arange(len(graph)))
+    return _source_workload(graph, costs(graph, project))
 
 
-def derived(before: Workload, graph: Graph, project: Project, parents: dict[str, int]) -> Workload:
+@per_graph
+def _source_workload(graph: Graph, times: Costs) -> Workload:
+    """One object for as long as nothing changes, so that later stages can be cached on it."""
+    return Workload(graph, times, np.arange(len(graph)))
+
+
+def derived(before: Workload, graph: Graph, parents: Mapping[str, int]) -> Workload:
     """Ops that kept their names keep their times. The others are estimated, and stand for their `parents`."""
-    kept = np.array([before.graph.index.get(name, NONE) if name not in parents else NONE for name in graph.names])
-    parent = np.array([parents.get(name, NONE) for name in graph.names])
-    fresh, is_new = unprofiled_costs(graph, project), kept == NONE
-    times = Costs(
-        np.where(is_new, fresh.time_us, before.costs.time_us[:, kept]),
-        np.where(is_new, fresh.source, before.costs.source[:, kept]),
-        fresh.type_of,
-    )
-    return Workload(graph, times, before.origin[np.where(is_new, parent, kept)])
+    parent = ints(parents.get(name, NONE) for name in graph.names)
+    is_new = parent != NONE
+    parent[~is_new] = [before.graph.index[name] for name in graph.names if name not in parents]
+    times = estimated_like(graph, before.costs)
+    times.time_us[:, ~is_new] = before.costs.time_us[:, parent[~is_new]]
+    times.source[:, ~is_new] = before.costs.source[:, parent[~is_new]]
+    return Workload(graph, times, before.origin[parent])

@@ -137,7 +137,7 @@ def _tensor(name: str, record: TensorRecord, dims: Mapping[str, int]) -> Tensor:
 
 
 def _op(record: OpRecord) -> Op:
-    for key, least in (("group_size", 1), ("matmul_flops", 0)):
+    for key, least in (("group_size", 1), ("shards", 1), ("matmul_flops", 0), ("extra_bytes", 0)):
         value = (record.attributes or {}).get(key, least)
         if not isinstance(value, int | float) or not least <= value < math.inf:
             raise InputError(f"op '{record.name}': the attribute {key} must be a number of at least {least}.")

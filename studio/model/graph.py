@@ -129,6 +129,15 @@ class Graph:
     def is_collective(self) -> Flags:
         return self.kinds.among(kinds.COLLECTIVES)
 
+    def having(self, attribute: str) -> Flags:
+        """The ops for which the attribute is there and true."""
+        if (key := ("having", attribute)) not in self.memo:
+            flags = np.zeros(len(self), bool)
+            flags[[op for op, attributes in self.attributes.items() if attributes.get(attribute)]] = True
+            self.memo[key] = flags
+        found: Flags = self.memo[key]
+        return found
+
     @cached_property
     def weight_bytes(self) -> int:
         return int(self.tensors.bytes[self.tensors.is_weight].sum())

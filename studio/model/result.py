@@ -80,6 +80,9 @@ class Result:
     op_time_us: Floats
     """Each op's time on its partition's first device."""
     op_time_source: Ints
+    op_order: Ints
+    """The launch order within a microbatch."""
+    order_name: str
     timeline: Timeline
     buffers: Buffers
     devices: tuple[DeviceFigures, ...]
@@ -122,6 +125,10 @@ class Result:
     def exposed_comm_us(self) -> float:
         """On the device where there is most."""
         return max(device.exposed_comm_us for device in self.devices)
+
+    def source_ops(self, op: int) -> Ints:
+        """All that a simulated op stands for, which is several for a fused one."""
+        return np.array(self.graph.attributes.get(op, {}).get("source_ops") or [self.origin[op]])
 
     def task_name(self, task: int) -> str:
         tasks = self.timeline.tasks

@@ -1,11 +1,18 @@
-"""Times of collectives."""
+"""Times of collectives: from a measured curve where there is one, else from the ring formula."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from studio.engine.cost.curves import Curve, fit
 from studio.engine.memo import per_graph
-from studio.model.arrays import Ints, sum_by
+from studio.model.arrays import Floats, Ints, sum_by
 from studio.model.cluster import Cluster, Link
+from studio.model.curve import Samples
 from studio.model.graph import Graph
+from studio.model.kinds import COLLECTIVES
+from studio.model.timeline import TimeSource
 
 
 @per_graph
@@ -14,11 +21,6 @@ def message_bytes(graph: Graph) -> Ints:
     sides = (sum_by(side.rows, graph.tensors.bytes[side.items], len(graph)) for side in (graph.inputs, graph.outputs))
     sizes: Ints = np.maximum(*sides) * graph.is_collective
     return sizes
-
-
-def group_size(graph: Graph, op: int, cluster: Cluster) -> int:
-    """As the op states it, else the whole cluster."""
-    return int(graph.attributes.get(op, {}).get("group_size", len(cluster.devices)))
 
 
 def ring_link(cluster: Cluster, ranks: int) -> Link:
@@ -33,3 +35,54 @@ def ring_link(cluster: Cluster, ranks: int) -> Link:
 def ring_us(kind: str, size: float, ranks: int, link: Link) -> float:
     steps = (ranks - 1) * (2 if kind == "AllReduce" else 1)
     return steps * link.time_us(size / ranks)
+
+
+@dataclass(frozen=True, eq=False)
+class CommModel:
+    cluster: Cluster
+    curves: Mapping[str, Curve]
+    _links: dict[int, Link] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def fitted(cls, graph: Graph, cluster: Cluster, known_us: Floats, supplements: Sequence[Samples]) -> "CommModel":
+        """`known_us` holds the measured and stated times of the graph's own collectives, and NaN elsewhere."""
+        sizes, curves = message_bytes(graph), {}
+        for kind in sorted(COLLECTIVES):
+            ops = np.flatnonzero(graph.kinds.among([kind]))
+            profiled = [(float(sizes[op]), float(known_us[op])) for op in ops if not np.isnan(known_us[op])]
+            # Only a reduce-scatter's output is smaller than its message.
+            ranks = _stated_ranks(graph, int(ops[0]), cluster) if kind == "ReduceScatter" and len(ops) else 1
+            supplied = [
+                (size * (ranks if samples.of_output else 1), time)
+                for samples in supplements
+                if samples.kind == kind
+                for size, time in samples.points
+            ]
+            if curve := fit(profiled, supplied):
+                curves[kind] = curve
+        return cls(cluster, curves)
+
+    def ranks(self, graph: Graph, op: int) -> int:
+        """As the op states it, else the whole cluster; on a lone device that can only be guessed, as two."""
+        stated = "group_size" in graph.attributes.get(op, {})
+        return max(_stated_ranks(graph, op, self.cluster), 1 if stated else 2)
+
+    def link(self, ranks: int) -> Link:
+        if ranks not in self._links:
+            self._links[ranks] = ring_link(self.cluster, ranks)
+        return self._links[ranks]
+
+    def time_us(self, kind: str, size: float, ranks: int) -> float:
+        link = self.link(ranks)
+        return (
+            self.curves[kind].time_us(size, link.latency) if kind in self.curves else ring_us(kind, size, ranks, link)
+        )
+
+    def estimate(self, graph: Graph, op: int) -> tuple[float, TimeSource]:
+        kind, size, ranks = graph.kinds[op], float(message_bytes(graph)[op]), self.ranks(graph, op)
+        known = size > 0 and (kind in self.curves or ranks == _stated_ranks(graph, op, self.cluster))
+        return self.time_us(kind, size, ranks), TimeSource.ESTIMATED if known else TimeSource.UNKNOWN
+
+
+def _stated_ranks(graph: Graph, op: int, cluster: Cluster) -> int:
+    return int(graph.attributes.get(op, {}).get("group_size", len(cluster.devices)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from studio.engine.memo import per_graph
 from studio.model import kinds
-from studio.model.arrays import Flags, Floats, Ints
+from studio.model.arrays import Flags, Floats, Ints, ints
 from studio.model.cluster import Speed
 from studio.model.dtypes import FLOAT_BITS
 from studio.model.graph import UNSIZED, Graph
@@ -67,7 +67,15 @@ def _traffic(graph: Graph) -> _Traffic:
         for position, looked_up in _rows_read(graph, op).items():
             moved[inputs.starts[op] + position] = looked_up
             from_table[inputs.starts[op] + position] = True
-    return _Traffic(np.concatenate((inputs.rows, outputs.rows)), moved, from_table)
+    # An op may state traffic beyond its tensors, as an update does for the optimizer's state.
+    extra = {
+        op: attributes["extra_bytes"] for op, attributes in graph.attributes.items() if "extra_bytes" in attributes
+    }
+    return _Traffic(
+        np.concatenate((inputs.rows, outputs.rows, ints(extra))),
+        np.concatenate((moved, list(extra.values()))),
+        np.concatenate((from_table, np.zeros(len(extra), bool))),
+    )
 
 
 def _rows_read(graph: Graph, op: int) -> dict[int, float]:

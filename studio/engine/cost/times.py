@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studio.engine.cost.collectives import group_size, message_bytes, ring_link, ring_us
+from studio.engine.cost.collectives import CommModel
 from studio.engine.cost.roofline import is_free, is_unknown, roofline_us
 from studio.engine.memo import per_graph
-from studio.model.arrays import Floats, Ints
+from studio.model.arrays import Flags, Floats, Ints
 from studio.model.cluster import Cluster, Speed
+from studio.model.curve import Samples
 from studio.model.graph import Graph
 from studio.model.profile import Profile
 from studio.model.project import Project, Times
@@ -23,40 +24,49 @@ class Costs:
     source: Ints
     type_of: Ints
     """The row of each device."""
+    speeds: tuple[Speed, ...]
+    comm: CommModel
 
-    def on(self, device: int) -> Floats:
-        times: Floats = self.time_us[self.type_of[device]]
-        return times
+    @property
+    def is_given(self) -> Flags:
+        """Measured, scaled or stated, as opposed to worked out from sizes."""
+        return self.source <= TimeSource.STATED
 
 
 def costs(graph: Graph, project: Project) -> Costs:
-    return _costs(graph, project.cluster, project.profile, project.settings.times)
+    return _costs(graph, project.cluster, project.profile, project.settings.times, project.curves)
 
 
-def unprofiled_costs(graph: Graph, project: Project) -> Costs:
-    """For a derived graph, whose ops the profile does not number."""
-    return _costs(graph, project.cluster, None, "estimated")
+def estimated_like(graph: Graph, model: Costs) -> Costs:
+    """A derived graph's estimates, on the same devices and with the same curves. The arrays are the caller's own."""
+    return _tabulated(
+        graph,
+        [_on_device_type(graph, speed, "", None, "estimated") for speed in model.speeds],
+        model.type_of,
+        model.speeds,
+        model.comm,
+    )
 
 
 @per_graph
-def _costs(graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times) -> Costs:
-    types = {(device.speed, device.backend): None for device in cluster.devices}
+def _costs(graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times, curves: tuple[Samples, ...]) -> Costs:
+    types = list(dict.fromkeys((device.speed, device.backend) for device in cluster.devices))
     rows = [_on_device_type(graph, speed, backend, profile, mode) for speed, backend in types]
+    time_us, source = rows[0]
+    comm = CommModel.fitted(graph, cluster, np.where(source <= TimeSource.STATED, time_us, np.nan), curves)
+    type_of = np.array([types.index((device.speed, device.backend)) for device in cluster.devices])
+    return _tabulated(graph, rows, type_of, tuple(speed for speed, _ in types), comm)
+
+
+def _tabulated(
+    graph: Graph, rows: list[tuple[Floats, Ints]], type_of: Ints, speeds: tuple[Speed, ...], comm: CommModel
+) -> Costs:
     time_us, source = (np.stack(column) for column in zip(*rows, strict=True))
     for op in np.flatnonzero(graph.is_collective).tolist():
         estimated = source[:, op] >= TimeSource.ESTIMATED
         if estimated.any():
-            time_us[estimated, op], source[estimated, op] = _collective(graph, op, cluster)
-    type_of = np.array([list(types).index((device.speed, device.backend)) for device in cluster.devices])
-    return Costs(time_us, source, type_of)
-
-
-def _collective(graph: Graph, op: int, cluster: Cluster) -> tuple[float, TimeSource]:
-    ranks, size = group_size(graph, op, cluster), float(message_bytes(graph)[op])
-    known = size > 0 and (ranks > 1 or "group_size" in graph.attributes.get(op, {}))
-    ranks = ranks if known else max(ranks, 2)
-    time_us = ring_us(graph.kinds[op], size, ranks, ring_link(cluster, ranks))
-    return time_us, TimeSource.ESTIMATED if known else TimeSource.UNKNOWN
+            time_us[estimated, op], source[estimated, op] = comm.estimate(graph, op)
+    return Costs(time_us, source, type_of, speeds, comm)
 
 
 @per_graph

@@ -11,6 +11,7 @@ from studio.engine.edit.moves import settled
 from studio.engine.footprint import footprints
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.placement import place
+from studio.engine.rewrite.training import step_workload
 from studio.engine.validation import runs_on
 from studio.engine.workload import working_graph
 from studio.model.arrays import Flags, Floats, Ints
@@ -135,7 +136,11 @@ class Job:
 
     @cached_property
     def _all_work_us(self) -> Floats:
-        return np.stack([np.bincount(self.flow.anchor, times, len(self.graph)) for times in self.costs.time_us])
+        """In training, an op also bears its backward ops and its update. Communication runs beside them."""
+        step = step_workload(self.project)
+        bearer, is_source = self.flow.anchor[step.origin], ~step.graph.having("derived_from")
+        included = is_source | ~step.graph.is_collective
+        return np.stack([np.bincount(bearer, times * included, len(self.graph)) for times in step.costs.time_us])
 
     def fits(self, plan: Plan) -> bool:
         problems = place(self.graph, self.cluster, plan, self.contexts).problems

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from studio.engine.execution import placed
 from studio.engine.partition.balanced import balanced
 from studio.engine.partition.finishing import finish
 from studio.engine.partition.glow import glow
@@ -10,8 +11,7 @@ from studio.engine.partition.heterogeneous import heterogeneous, memory, quantiz
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.sparse import sparse
-from studio.engine.placement import place
-from studio.engine.workload import working_graph
+from studio.engine.rewrite.training import step_workload
 from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Problem
@@ -91,5 +91,7 @@ def partition(project: Project, strategy: str, options: PartitionOptions) -> Out
     except NoPlanError as error:
         plan, failure = error.attempt, error.problem
     plan = finish(job, plan)
-    problems = place(working_graph(project), project.cluster, plan, job.contexts).problems
-    return Outcome(replace(project, plan=plan), failure or next(iter(problems), None), (*unread, *job.notes))
+    planned = replace(project, plan=plan)
+    work = step_workload(planned)
+    problems = [replace(problem, ops=work.origin[problem.ops]) for problem in placed(work, planned).problems]
+    return Outcome(planned, failure or next(iter(problems), None), (*unread, *job.notes))

@@ -44,12 +44,20 @@ def concat_boundaries(work: Workload, project: Project) -> Workload:
             ("Split", [route], copies, first_reader),
         ):
             like = builder.ops[parent]
-            op = Op(f"{kind.lower()} {route}", kind, inputs, outputs, like.module, like.phase, attributes={"axis": -1})
+            op = Op(
+                f"{kind.lower()} {route}",
+                kind,
+                inputs,
+                outputs,
+                like.module,
+                like.phase,
+                attributes={"axis": -1, "derived_from": like.name},
+            )
             inserted[last_maker + 1 if kind == "Concat" else first_reader].append(op)
             parents[op.name] = parent
     originals = [*([op] for op in builder.ops), []]
     builder.ops = [op for position, original in enumerate(originals) for op in (*inserted[position], *original)]
-    return derived(work, builder.build(), project, parents)
+    return derived(work, builder.build(), parents)
 
 
 def _bundles(work: Workload, project: Project) -> Bundles:

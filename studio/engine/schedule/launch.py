@@ -3,29 +3,32 @@
 import numpy as np
 
 from studio.engine.kernel import kernel, mutating_kernel
-from studio.model.arrays import NONE, Floats, Ints, offsets
+from studio.model.arrays import NONE, Floats, Ints, Ragged, offsets
 from studio.model.timeline import Activity, Tasks
 
 
-def launch_order(tasks: Tasks, sequence: Ints, queue: Ints, first_come: bool = True) -> Ints:
+def launch_order(tasks: Tasks, sequence: Ints, queue: Ints) -> Ints:
     """Merge the tasks of `sequence`, a topological order of all but the transfers, with the transfers.
 
     Tasks with the same stream and `queue` entry keep their order. A free stream goes on with the queue that it was
     serving if it can, as a runtime finishes a partition once begun; else with the task that has been ready longest,
-    and only then with one that was ready from the start. Without `first_come` it takes the earliest in `sequence`.
+    and only then with one that was ready from the start.
     """
     stream = np.where(tasks.activity == Activity.TRANSFER, NONE, tasks.stream)
-    stream_count = int(stream.max()) + 1
-    rank = np.zeros(len(tasks))
-    rank[sequence] = np.arange(len(sequence))
-    follower = _followers(sequence, queue * stream_count + stream[sequence], len(tasks))
-    missing = np.bincount(tasks.successors.items, minlength=len(tasks))
+    follower = _followers(sequence, queue * (int(stream.max()) + 1) + stream[sequence], len(tasks))
+    return _started(tasks.duration, stream, np.zeros(0), follower, tasks.successors)
+
+
+def list_schedule(duration: Floats, stream: Ints, rank: Floats, successors: Ragged) -> Ints:
+    """The order in which ops start if each stream, whenever it is free, takes its ready op of least rank."""
+    return _started(duration, stream, rank, np.full(len(rank), NONE), successors)
+
+
+def _started(duration: Floats, stream: Ints, rank: Floats, follower: Ints, successors: Ragged) -> Ints:
+    missing = np.bincount(successors.items, minlength=len(duration))
     missing[follower[follower != NONE]] += 1
-    heap_starts = offsets(np.bincount(stream[sequence], minlength=stream_count))
-    successors = tasks.successors
-    return _greedy_pass(
-        tasks.duration, stream, rank, follower, missing, successors.starts, successors.items, heap_starts, first_come
-    )
+    heap_starts = offsets(np.bincount(stream[stream != NONE]))
+    return _greedy_pass(duration, stream, rank, follower, missing, successors.starts, successors.items, heap_starts)
 
 
 @kernel
@@ -81,9 +84,11 @@ def _greedy_pass(
     successor_starts: Ints,
     successors: Ints,
     heap_starts: Ints,
-    first_come: bool,
 ) -> Ints:
-    """Tasks in the order in which they start. One with no stream starts as soon as it is ready."""
+    """Tasks in the order in which they start. One with no stream starts once it is ready.
+
+    With no ranks, first come is first served.
+    """
     count, stream_count = len(duration), len(heap_starts) - 1
     missing = prerequisites.copy()
     order, released = np.empty(count, np.int64), np.empty(count, np.int64)
@@ -113,7 +118,7 @@ def _greedy_pass(
             if goes_on_with[lane] == task:
                 next_up[lane] = task
             else:
-                key = rank[task] if not first_come else now if now else np.inf
+                key = rank[task] if len(rank) else now if now else np.inf
                 _push(ready_ranks, ready, heap_starts[lane], ready_count[lane], key, task)
                 ready_count[lane] += 1
             to_visit[visit_count] = lane

@@ -1,0 +1,85 @@
+"""Lancet's timeline optimisation: a command that returns the project with a recipe of chunks and fusions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from studio.engine.execution import execute
+from studio.engine.progress import Progress
+from studio.engine.rewrite.axes import expert_counts
+from studio.engine.schedule import ranges
+from studio.engine.schedule.fusing import fuse_off_the_critical_path
+from studio.engine.schedule.heuristic import along_the_critical_path
+from studio.engine.schedule.pipelining import Draft, Pipeliner
+from studio.engine.schedule.scheduling import schedule, unoptimised
+from studio.model.errors import listing
+from studio.model.graph import Graph
+from studio.model.project import Project
+from studio.model.recipe import ChunkRange, OverlapOptions, Recipe
+
+METHODS: dict[str, Callable[[Pipeliner, Draft, OverlapOptions, Progress], Draft]] = {
+    "dp": ranges.by_dynamic_programming,
+    "range": ranges.by_fixed_reach,
+    "heuristic": along_the_critical_path,
+    "whole": ranges.whole_graph,
+}
+
+
+def optimise(project: Project, options: OverlapOptions, notes: list[str], progress: Progress | None = None) -> Project:
+    """It replaces the project's recipe. If cancelled, it returns what it has found so far."""
+    progress, plain = progress or Progress(), replace(project, recipe=Recipe())
+    base = unoptimised(plain)
+    graph = base.step.graph
+    if not graph.is_collective.any():
+        notes.append("there are no collectives to overlap; a training step gets them from --data-parallel.")
+        return plain
+    if len(counts := expert_counts(graph)) > 1:
+        notes.append(
+            f"the all-to-alls disagree on the expert count ({listing(map(str, sorted(counts)))}); check their shapes."
+        )
+    pipeliner = Pipeliner(base.step, project.settings.delay_all_to_alls)
+    draft = pipeliner.start(base.order)
+    if options.overlap != "none" and (options.chunking or options.overlap == "heuristic"):
+        draft = METHODS[options.overlap](pipeliner, draft, options, progress)
+        if options.chunking and not progress.cancelled and draft.chunks.max() == 1:
+            notes.append(_why_no_chunks(pipeliner, options))
+    if options.fuses:
+        draft = fuse_off_the_critical_path(pipeliner, draft, progress)
+
+    # Drafts know nothing of transfers, several microbatches or the slowdown, so the real simulation has the last word.
+    found = replace(_recipe(graph, draft), made_for=base.digest())
+    tried = dict.fromkeys(
+        (found, replace(found, fusions=()), replace(found, ranges=()), replace(found, ranges=(), fusions=()))
+    )
+    best, least = plain, np.inf
+    for recipe in tried:
+        candidate = replace(project, recipe=recipe if recipe.ranges or recipe.fusions else Recipe())
+        if ranges.is_shorter(makespan := _makespan(candidate), least):
+            best, least = candidate, makespan
+    if found.ranges and not best.recipe.ranges:
+        notes.append(
+            "nothing was chunked: with transfers, microbatches and the slowdown counted, the step got no shorter."
+        )
+    return best
+
+
+def _makespan(project: Project) -> float:
+    scheduled = schedule(project)
+    return execute(scheduled.step.work, scheduled.step.placement, scheduled.order, project)[1].makespan
+
+
+def _recipe(graph: Graph, draft: Draft) -> Recipe:
+    members: dict[int, list[int]] = {}
+    for op in draft.order[draft.chunks[draft.order] > 1].tolist():
+        members.setdefault(int(draft.range_of[op]), []).append(op)
+    return Recipe(
+        tuple(ChunkRange(tuple(graph.names[op] for op in ops), int(draft.chunks[ops[0]])) for ops in members.values()),
+        tuple(tuple(graph.names[op] for op in group) for group in draft.groups),
+    )
+
+
+def _why_no_chunks(pipeliner: Pipeliner, options: OverlapOptions) -> str:
+    if ranges.chunk_counts(pipeliner, np.arange(len(pipeliner.step.graph)), options):
+        return "nothing was chunked, since no range made the step shorter."
+    return f"nothing was chunked: no collective has a batch axis that 2 to {options.max_chunks} chunks divide evenly."
