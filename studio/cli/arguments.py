@@ -89,6 +89,7 @@ def _add_outputs(group: Any) -> None:
     add("--dump-partitions", type=Path, metavar="FOLDER", help="each partition's ops as DOT and as SVG")
     add("--snap-to-modules", action="store_true", help="first move the cuts to where PyTorch's runtimes can cut")
     add("--module-root", default="", metavar="PREFIX", help="write module paths without this wrapper's prefix")
+    add("--ablation", action="store_true", help="also compare the baseline, + dW, + chunking and + fusion")
     add("--json", action="store_true", help="print the report as JSON")
 
 

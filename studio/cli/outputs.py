@@ -12,4 +12,5 @@ class Outputs:
     dump_partitions: Path | None = None
     snap_to_modules: bool = False
     module_root: str = ""
+    ablation: bool = False
     json: bool = False

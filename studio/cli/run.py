@@ -7,6 +7,7 @@ import sys
 from studio.cli.outputs import Outputs
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
+from studio.engine.schedule.ablation import ablation
 from studio.model.errors import at
 from studio.model.result import Result
 from studio.workflow import report
@@ -29,9 +30,13 @@ def run(request: Request, outputs: Outputs) -> int:
         for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
     problems = report.problems_of(result, opened.failure)
+    stages = [(row.title, row.result) for row in ablation(opened.project, request.overlap)] if outputs.ablation else []
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
-    print(json.dumps(report.as_json(result, problems, warnings)) if outputs.json else report.as_text(result, problems))
+    if outputs.json:
+        print(json.dumps(report.as_json(result, problems, warnings, stages)))
+    else:
+        print(report.as_text(result, problems, stages))
     return INVALID_PLAN if problems else 0
 
 

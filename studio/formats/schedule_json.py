@@ -23,7 +23,7 @@ def dump(result: Result) -> bytes:
         "version": VERSION,
         "advice": ADVICE,
         "model": result.graph.name,
-        "order": project.settings.order,
+        "order": result.order_name,
         "bucket_bytes": project.settings.bucket,
         "makespan_us": result.timeline.makespan,
         "exposed_comm_us": result.exposed_comm_us,

@@ -128,6 +128,16 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
     """Without a model among the files, they are applied to `current`. A new model takes over its devices,
     unless it brings its own.
     """
+    opened, options = _planned(gathered, current), gathered.request.overlap
+    if options == OverlapOptions():
+        return opened
+    from studio.engine.schedule.optimise import optimise
+
+    notes = list(opened.notes)
+    return Opened(optimise(opened.project, options, notes), notes, opened.failure)
+
+
+def _planned(gathered: Gathered, current: Project | None) -> Opened:
     request, notes = gathered.request, list(gathered.notes)
     strategy = request.strategy
     has_plan = bool(gathered.plan or (gathered.bundle and gathered.bundle.plan))

@@ -7,7 +7,7 @@ import numpy as np
 
 from studio.formats.devices import format_memory
 from studio.model.cluster import UNLIMITED
-from studio.model.errors import counted
+from studio.model.errors import counted, listing
 from studio.model.graph import UNSIZED
 from studio.model.result import Problem, Result
 from studio.model.timeline import TimeSource
@@ -16,6 +16,9 @@ from studio.workflow.sizing import spell_dims
 
 VERSION = 1
 
+Stages = Sequence[tuple[str, Result]]
+"""The titled results of an ablation, the baseline first."""
+
 
 def problems_of(result: Result, failure: Problem | None) -> list[Problem]:
     """A strategy's account of its failure comes first, unless the nearest miss tells the same."""
@@ -23,7 +26,9 @@ def problems_of(result: Result, failure: Problem | None) -> list[Problem]:
     return [*([] if told or failure is None else [failure]), *result.problems]
 
 
-def as_json(result: Result, problems: Sequence[Problem], warnings: Sequence[str]) -> dict[str, Any]:
+def as_json(
+    result: Result, problems: Sequence[Problem], warnings: Sequence[str], stages: Stages = ()
+) -> dict[str, Any]:
     project, graph, placement = result.project, result.graph, result.placement
     return {
         "version": VERSION,
@@ -62,7 +67,31 @@ def as_json(result: Result, problems: Sequence[Problem], warnings: Sequence[str]
             {"name": device.name, **vars(figures)}
             for device, figures in zip(project.cluster.devices, result.devices, strict=True)
         ],
+        "order": result.order_name,
+        **({"ablation": _ablation_figures(stages)} if stages else {}),
     }
+
+
+def _ablation_figures(stages: Stages) -> list[dict[str, Any]]:
+    baseline = stages[0][1].timeline.makespan
+    return [
+        {
+            "title": title,
+            "makespan_us": result.timeline.makespan,
+            "exposed_comm_us": result.exposed_comm_us,
+            "speedup": baseline / result.timeline.makespan if result.timeline.makespan else 1.0,
+        }
+        for title, result in stages
+    ]
+
+
+def ablation_rows(stages: Stages) -> list[Sequence[str]]:
+    """With the headings first."""
+    rows: list[Sequence[str]] = [("Optimisation", "Step", "Exposed", "Speed-up")]
+    for row in _ablation_figures(stages):
+        times = map(TIME.format, (row["makespan_us"], row["exposed_comm_us"]))
+        rows.append((row["title"], *times, f"{row['speedup']:.2f}×"))
+    return rows
 
 
 def time_sources(result: Result) -> str:
@@ -94,13 +123,20 @@ def partition_rows(result: Result) -> list[Sequence[str]]:
     return rows
 
 
-def _device_rows(result: Result) -> list[Sequence[str]]:
+def _device_lines(result: Result) -> list[str]:
+    """One rank of many leaves the others' devices without work, and a single line tells of those."""
+    used = {device for partition in result.placement.partitions for device in partition.devices}
+    is_one_rank = bool(result.graph.is_collective.any())
     rows: list[Sequence[str]] = [("Device", "Compute", "Comm", "Exposed", "Load", "Memory", "Peak", "Capacity")]
-    for device, figures in zip(result.project.cluster.devices, result.devices, strict=True):
+    others = []
+    for position, (device, figures) in enumerate(zip(result.project.cluster.devices, result.devices, strict=True)):
+        if is_one_rank and position not in used:
+            others.append(device.name)
+            continue
         times = map(TIME.format, (figures.compute_us, figures.comm_us, figures.exposed_comm_us, figures.load_us))
         capacity = format_memory(UNLIMITED) if device.memory == UNLIMITED else SIZE.format(device.memory)
         rows.append((device.name, *times, SIZE.format(figures.memory_bytes), SIZE.format(figures.peak_bytes), capacity))
-    return rows
+    return aligned(rows, 1) + ([f"Not simulated: {listing(others, most=3)}."] if others else [])
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
@@ -115,7 +151,7 @@ def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
     ]
 
 
-def as_text(result: Result, problems: Sequence[Problem]) -> str:
+def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) -> str:
     project, graph = result.project, result.graph
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
@@ -142,7 +178,8 @@ def as_text(result: Result, problems: Sequence[Problem]) -> str:
         [heading],
         aligned(figures, 2),
         aligned(partition_rows(result), 3),
-        aligned(_device_rows(result), 1),
+        _device_lines(result),
+        *([aligned(ablation_rows(stages), 1)] if stages else []),
         verdict,
     )
     return "\n\n".join("\n".join(block) for block in blocks)

@@ -48,6 +48,7 @@ def add(folder, content, collective=None, name="file", project=None, **settings)
     [
         "bytes,time_us\n4096,20\n8192,1250\n",
         "Measured on Monday\n\nTime (ms);Size (KiB)\n0,02;4\n1,25;8\n".encode("utf-16"),
+        "size,time\n(KiB),(ms)\n4,0.02\n8,1.25\n",
         "bytes;time_us\n4.096;20\n8.192;1.250,0\n",
         'bytes,time_us\n"4,096",20\n8 KiB,1.25 ms\n',
         "op,message size (bytes),time_us\nall_reduce,4096,20\nall_gather,1,1\nall_reduce,8192,1250\n",
@@ -57,7 +58,9 @@ def test_a_table_in_any_layout(tmp_path, text):
     assert add(tmp_path, text, "all_reduce")[0] == (Samples("AllReduce", "file", POINTS),)
 
 
-@pytest.mark.parametrize("text", ["1024.0,20\n\n2.048e3,1250\n", "# note\n1024;20,0\r\n2048;1250\r\n"])
+@pytest.mark.parametrize(
+    "text", ["1024.0,20\n\n2.048e3,1250\n", "sep=;\nA title\n# note, with a comma\n1024;20,0\r\n2048;1250\r\n"]
+)
 def test_lancets_supplement_counts_elements_of_the_output(tmp_path, text):
     curves, notes = add(tmp_path, text, "allgather")
     assert curves == (Samples("AllGather", "file", POINTS, of_output=True),) and "float32" in notes
@@ -156,11 +159,12 @@ def test_a_file_given_again_replaces_its_curve(tmp_path):
         (BANNER + HEADER, "no rows"),
         ("bytes,time_us\n", "no rows"),
         ("bytes,time_us\n8,1\n16,-2\n", "line 3"),
+        ("Title\n8,NaN\n16,2\n", "line 2: 'NaN'"),
         ("8,1\n16,fast\n", "line 2"),
         ("8,1\n16,2,3\n", "line 2"),
         ("n,t\n8,1\n", "columns bytes and time_us"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_gives_no_curve_is_refused(tmp_path, text, named):
     with pytest.raises(InputError, match=f"file: .*{named}"):

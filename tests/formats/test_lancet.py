@@ -38,8 +38,9 @@ def opened(folder, *contents):
     return assemble(gather(Request(files=files)))
 
 
-def test_a_dump_gives_kinds_times_and_bytes(tmp_path):
-    read = opened(tmp_path, DUMP)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_dump_gives_kinds_times_and_bytes(tmp_path, line_end):
+    read = opened(tmp_path, DUMP.replace("\n", line_end))
     graph = read.project.graph
     assert graph.names == (MATMUL, "Tuple_0", EXCHANGE, f"{MATMUL}_1")
     assert graph.kinds.list() == ["MatMul", "Identity", "AllToAll", "MatMul"]

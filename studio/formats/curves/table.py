@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 
 from studio.formats.curves.runs import CurveFile, Run, kind_in
 from studio.formats.files import InputFile
-from studio.formats.tables import DELIMITERS, TIME_HEADING, Table, find_table
+from studio.formats.tables import DELIMITERS, MAX_TITLE_ROWS, TIME_HEADING, Table, find_table
 from studio.model.errors import InputError, at, counted
-from studio.model.units import SIZE
+from studio.model.units import SIZE, TIME
 
 ELEMENT_BYTES = 4
 
@@ -18,6 +20,7 @@ _HEADINGS = {"size": _SIZE_HEADING, "time": TIME_HEADING}
 _KIND_HEADING = "collective|op|operation|kind"
 _NUMBER = r"""["']?[-+]?\d[\d.,_ \u00a0\u202f']*(?:[eE][-+]?\d+)?["']?"""
 _LANCET_ROW = re.compile(rf"\s*{_NUMBER}\s*[{DELIMITERS}]\s*{_NUMBER}[\s{DELIMITERS}]*")
+_ROW_START = re.compile(rf"\s*{_NUMBER}\s*[{DELIMITERS}]")
 _MAX_ROW_LENGTH = 200
 
 
@@ -28,13 +31,17 @@ def sniff(file: InputFile) -> bool:
 def read(file: InputFile, notes: list[str]) -> CurveFile:
     table, shift = find_table(file.text, _HEADINGS | {"kind": _KIND_HEADING}) or find_table(file.text, _HEADINGS), 0
     if table is None:
-        table, shift = _with_lancets_header(file.text), 1
+        table, shift, units_line = _with_lancets_header(file.text), 1, 0
         notes.append("with no header, it was read as Lancet's: float32 elements of the output, and microseconds.")
-    elif not table.units["time"]:
+    else:
+        table, units_line = _with_units_row(table)
+    if not table.units["time"]:
         notes.append("the time column names no unit, so plain numbers were taken as microseconds.")
     by_kind: dict[str | None, list[tuple[float, float]]] = {}
     empty = 0
     for line, cells in _rows(table, shift):
+        if line == units_line:
+            continue
         with at(f"line {line}"):
             size, time_us = _size(table, cells), table.quantity(cells, "time")
         if size:
@@ -75,17 +82,40 @@ def _size(table: Table, cells: Mapping[str, str]) -> float:
     return count * ELEMENT_BYTES if _counts_elements(table) else count
 
 
-def _first_bare_row(text: str) -> str | None:
-    """Other text above it might be a header that says the sizes are something else, so none is allowed."""
-    lines = (line for line in text.splitlines() if line.strip(f' "{DELIMITERS}') and not line.lstrip().startswith("#"))
-    first = next(lines, "")
-    return first if len(first) <= _MAX_ROW_LENGTH and _LANCET_ROW.fullmatch(first) else None
+def _with_units_row(table: Table) -> tuple[Table, int]:
+    """If a row of units follows the header: the table in those units, and that row's line. Otherwise line 0."""
+    line, cells = next(table.rows(), (0, {}))
+    size, time = (cells.get(column, "").strip("()[] ").lower() for column in ("size", "time"))
+    size_heading, time_heading = re.fullmatch(_SIZE_HEADING, size), re.fullmatch(TIME_HEADING, f"time{time}")
+    if not time_heading or not (size_heading or size in ("", "-")) or not (size_heading or time):
+        return table, 0
+    stated = {"size": size_heading["unit"] if size_heading else "", "time": time if time in TIME.units else ""}
+    if time and not stated["time"]:
+        return table, 0
+    return replace(table, units={column: unit or table.units[column] for column, unit in stated.items()}), line
+
+
+def _first_bare_row(text: str) -> tuple[int, str] | None:
+    """The line and delimiter at which Lancet's rows start. Titles may stand above them, but no row of several
+    cells, which would be a header that says the sizes are something else.
+    """
+    rows = (
+        (number, line)
+        for number, line in enumerate(text.splitlines()[:MAX_TITLE_ROWS], 1)
+        if re.search(f"[{DELIMITERS}]", line.strip(f' "{DELIMITERS}')) or _ROW_START.match(line[:_MAX_ROW_LENGTH])
+        if not line.lstrip().startswith("# ")
+    )
+    top = list(islice(rows, 3))
+    whole = next((line for _, line in top if len(line) <= _MAX_ROW_LENGTH and _LANCET_ROW.fullmatch(line)), None)
+    if whole is None or not _ROW_START.match(top[0][1][:_MAX_ROW_LENGTH]):
+        return None
+    return top[0][0], next((mark for mark in DELIMITERS if mark != "," and mark in whole.strip()), ",")
 
 
 def _with_lancets_header(text: str) -> Table:
-    first = _first_bare_row(text)
-    if first is None:
+    start = _first_bare_row(text)
+    if start is None:
         raise InputError("no header with the columns bytes and time_us was found.")
-    delimiter = next((delimiter for delimiter in DELIMITERS if delimiter != "," and delimiter in first.strip()), ",")
-    header = f"elements{delimiter}time_us\n"
-    return Table(header + text, delimiter, 1, 2, {"size": 0, "time": 1}, {"size": "elements", "time": "us"})
+    line, delimiter = start
+    lines = ["\n" * (line - 1) + f"elements{delimiter}time_us", *text.splitlines()[line - 1 :]]
+    return Table("\n".join(lines), delimiter, line, 2, {"size": 0, "time": 1}, {"size": "elements", "time": "us"})

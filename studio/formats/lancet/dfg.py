@@ -20,7 +20,7 @@ from studio.model.source import Source
 
 FORMAT = "lancet-dfg"
 
-_NODE_START = re.compile(r"^[ \t]*\d+[ \t].*\sCom[pm](?:[ \t]+[-+.,\deE]+){6}[ \t\r]*$", re.MULTILINE)
+_NODE_START = re.compile(r"^[ \t]*\d+[ \t].*\sCom[pm](?:[ \t]+[-+.,\deE]+){6}[ \t]*$", re.MULTILINE)
 _FIELDS_AFTER_NAME = 7
 _OTHER_COLLECTIVE = "AllGather"
 """Stands in for a send, a broadcast and the like: no optimiser takes it for a gradient's or an expert's."""
@@ -36,7 +36,7 @@ class _Node:
 
 
 def sniff(file: InputFile) -> bool:
-    return _NODE_START.search(file.head) is not None
+    return _NODE_START.search(file.head.replace("\r", "\n")) is not None
 
 
 def read_source(file: InputFile, notes: list[str]) -> Source:
