@@ -160,11 +160,12 @@ def test_a_file_given_again_replaces_its_curve(tmp_path):
         ("bytes,time_us\n", "no rows"),
         ("bytes,time_us\n8,1\n16,-2\n", "line 3"),
         ("Title\n8,NaN\n16,2\n", "line 2: 'NaN'"),
+        (",1\n16,2\n", "line 1"),
         ("8,1\n16,fast\n", "line 2"),
         ("8,1\n16,2,3\n", "line 2"),
         ("n,t\n8,1\n", "columns bytes and time_us"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_gives_no_curve_is_refused(tmp_path, text, named):
     with pytest.raises(InputError, match=f"file: .*{named}"):

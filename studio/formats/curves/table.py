@@ -20,7 +20,6 @@ _HEADINGS = {"size": _SIZE_HEADING, "time": TIME_HEADING}
 _KIND_HEADING = "collective|op|operation|kind"
 _NUMBER = r"""["']?[-+]?\d[\d.,_ \u00a0\u202f']*(?:[eE][-+]?\d+)?["']?"""
 _LANCET_ROW = re.compile(rf"\s*{_NUMBER}\s*[{DELIMITERS}]\s*{_NUMBER}[\s{DELIMITERS}]*")
-_ROW_START = re.compile(rf"\s*{_NUMBER}\s*[{DELIMITERS}]")
 _MAX_ROW_LENGTH = 200
 
 
@@ -85,31 +84,31 @@ def _size(table: Table, cells: Mapping[str, str]) -> float:
 def _with_units_row(table: Table) -> tuple[Table, int]:
     """If a row of units follows the header: the table in those units, and that row's line. Otherwise line 0."""
     line, cells = next(table.rows(), (0, {}))
-    size, time = (cells.get(column, "").strip("()[] ").lower() for column in ("size", "time"))
-    size_heading, time_heading = re.fullmatch(_SIZE_HEADING, size), re.fullmatch(TIME_HEADING, f"time{time}")
-    if not time_heading or not (size_heading or size in ("", "-")) or not (size_heading or time):
-        return table, 0
-    stated = {"size": size_heading["unit"] if size_heading else "", "time": time if time in TIME.units else ""}
-    if time and not stated["time"]:
+    measures = {"size": SIZE, "time": TIME}
+    stated = {column: cells.get(column, "").strip("()[]- ").lower() for column in measures}
+    if not all(unit in ("", *map(str.lower, measures[column].units)) for column, unit in stated.items()):
         return table, 0
     return replace(table, units={column: unit or table.units[column] for column, unit in stated.items()}), line
 
 
 def _first_bare_row(text: str) -> tuple[int, str] | None:
     """The line and delimiter at which Lancet's rows start. Titles may stand above them, but no row of several
-    cells, which would be a header that says the sizes are something else.
+    words, which would be a header that says the sizes are something else.
     """
-    rows = (
-        (number, line)
-        for number, line in enumerate(text.splitlines()[:MAX_TITLE_ROWS], 1)
-        if re.search(f"[{DELIMITERS}]", line.strip(f' "{DELIMITERS}')) or _ROW_START.match(line[:_MAX_ROW_LENGTH])
-        if not line.lstrip().startswith("# ")
-    )
-    top = list(islice(rows, 3))
-    whole = next((line for _, line in top if len(line) <= _MAX_ROW_LENGTH and _LANCET_ROW.fullmatch(line)), None)
-    if whole is None or not _ROW_START.match(top[0][1][:_MAX_ROW_LENGTH]):
+    lines = [line[:_MAX_ROW_LENGTH] for line in islice(text.splitlines(), MAX_TITLE_ROWS)]
+    whole = next(filter(_LANCET_ROW.fullmatch, lines), None)
+    if whole is None:
         return None
-    return top[0][0], next((mark for mark in DELIMITERS if mark != "," and mark in whole.strip()), ",")
+    delimiter = next((mark for mark in DELIMITERS if mark != "," and mark in whole.strip()), ",")
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip() for cell in line.split(delimiter) if cell.strip(' "')]
+        if line.lstrip().startswith("# "):
+            continue
+        if any(re.fullmatch(_NUMBER, cell) for cell in cells):
+            return number, delimiter
+        if len(cells) > 1:
+            break
+    return None
 
 
 def _with_lancets_header(text: str) -> Table:

@@ -59,7 +59,8 @@ def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Gr
         notes.append(
             f"{counted(len(others), 'collective')} of no known type, taken as {_OTHER_COLLECTIVE}: {listing(others)}."
         )
-    if untimed := [op.name for op in builder.ops if not op.time_us and op.kind not in kinds.VIEWS]:
+    working = (op for op in builder.ops if keys.is_lancets(op.name) and op.kind not in kinds.VIEWS)
+    if untimed := [op.name for op in working if not op.time_us]:
         notes.append(
             f"a time of zero, which Lancet writes for what its profile lacks, for {counted(len(untimed), 'op')}: "
             f"{listing(untimed)}."

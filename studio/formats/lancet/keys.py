@@ -29,6 +29,10 @@ def operator_of(name: str) -> str:
     return name.partition(";")[0]
 
 
+def is_lancets(name: str) -> bool:
+    return _NAMESPACE.match(name) is not None
+
+
 def unnumbered(name: str) -> str:
     return re.sub(r"_[1-9]\d*$", "", name)
 
@@ -60,6 +64,6 @@ def key_of(graph: Graph, op: int) -> str:
     if kind not in _COLLECTIVE_OPERATORS:
         return name if compute_kind(name) == kind and name != kind else f"{kind};{name}"
     dynamic = kind == "AllToAll" and bool(graph.attributes.get(op, {}).get("dynamic"))
-    if _NAMESPACE.match(name) and collective_kind(name) == kind and is_dynamic(name) == dynamic:
+    if is_lancets(name) and collective_kind(name) == kind and is_dynamic(name) == dynamic:
         return name
     return f"{_COLLECTIVE_OPERATORS[kind]}{'v' * dynamic};{name}"
