@@ -9,6 +9,8 @@ from importlib import import_module
 BENCHMARKS = {
     "kernel": "benchmarks.simulator:kernel_against_simpy",
     "evaluate": "benchmarks.simulator:whole_evaluate",
+    "flows": "benchmarks.flows:flows_at_scale",
+    "dp": "benchmarks.scheduling:dynamic_programming",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

@@ -175,7 +175,7 @@ def _planned(gathered: Gathered, current: Project | None) -> Opened:
             notes.append("the given plan was kept, so the partitioning options had no effect.")
         return Opened(project, notes)
     outcome = partition(project, strategy, request.options)
-    return Opened(outcome.project, notes, outcome.failure)
+    return Opened(outcome.project, [*notes, *outcome.notes], outcome.failure)
 
 
 def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, notes: list[str]) -> Project:

@@ -1,7 +1,9 @@
 """Times of collectives: from a measured curve where there is one, else from the ring formula."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import numpy as np
 
@@ -23,13 +25,21 @@ def message_bytes(graph: Graph) -> Ints:
     return sizes
 
 
-def ring_link(cluster: Cluster, ranks: int) -> Link:
-    """The slowest hop of a ring over the first `ranks` devices; ranks beyond the cluster sit across the network."""
+def ring_link(cluster: Cluster, ranks: int, all_to_all: bool = False) -> Link:
+    """One link that stands for a ring over the first `ranks` devices; ranks beyond the cluster sit on further nodes.
+
+    The slowest hop sets the rate, and latencies add up as a piece goes round, so their mean counts. `network` is one
+    device's share. A ring leaves a node only once, so the node's devices pool theirs, as NCCL's parallel rings do;
+    in an all-to-all, each device sends all that is meant for other nodes over its own.
+    """
     members = cluster.devices[:ranks]
     hops = [cluster.link_between(one, other) for one, other in zip(members, members[1:] + members[:1], strict=True)]
     if ranks > len(members) and cluster.network:
         hops.append(cluster.network)
-    return Link(min(hop.bandwidth for hop in hops), max(hop.latency for hop in hops))
+    local = min(Counter(device.node for device in members).values())
+    gain = (ranks - 1) / max(ranks - local, 1) if all_to_all else local
+    rates = (hop.bandwidth * (gain if hop is cluster.network else 1) for hop in hops)
+    return Link(min(rates), fmean(hop.latency for hop in hops))
 
 
 def ring_us(kind: str, size: float, ranks: int, link: Link) -> float:
@@ -41,7 +51,7 @@ def ring_us(kind: str, size: float, ranks: int, link: Link) -> float:
 class CommModel:
     cluster: Cluster
     curves: Mapping[str, Curve]
-    _links: dict[int, Link] = field(default_factory=dict, init=False, repr=False)
+    _links: dict[tuple[int, bool], Link] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def fitted(cls, graph: Graph, cluster: Cluster, known_us: Floats, supplements: Sequence[Samples]) -> "CommModel":
@@ -67,13 +77,13 @@ class CommModel:
         stated = "group_size" in graph.attributes.get(op, {})
         return max(_stated_ranks(graph, op, self.cluster), 1 if stated else 2)
 
-    def link(self, ranks: int) -> Link:
-        if ranks not in self._links:
-            self._links[ranks] = ring_link(self.cluster, ranks)
-        return self._links[ranks]
+    def link(self, ranks: int, all_to_all: bool = False) -> Link:
+        if (ranks, all_to_all) not in self._links:
+            self._links[ranks, all_to_all] = ring_link(self.cluster, ranks, all_to_all)
+        return self._links[ranks, all_to_all]
 
     def time_us(self, kind: str, size: float, ranks: int) -> float:
-        link = self.link(ranks)
+        link = self.link(ranks, kind == "AllToAll")
         return (
             self.curves[kind].time_us(size, link.latency) if kind in self.curves else ring_us(kind, size, ranks, link)
         )

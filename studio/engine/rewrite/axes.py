@@ -182,12 +182,13 @@ def _carry_axis(graph: Graph, op: int, reads: list[int], made: list[int], shapes
     has_shapes = all(
         graph.tensors.shapes[tensor] is not None for tensor in (made[0], *(reads[read.position] for read in seen))
     )
+    found: set[int] = set()
     if rule is None or "chunkable" in attributes or not has_shapes:
         # Only the graph's own word can vouch for such an op. Batch-prioritised gating ranks the whole batch.
         ranks = attributes.get("gate") == "batch_prioritized" or any(
             read.counts_among(attributes.get("axis", ())) for read in seen
         )
-        legal, found = bool(attributes.get("chunkable", not ranks)), set()
+        legal = bool(attributes.get("chunkable", not ranks))
     else:
         found = {rule(read) for read in seen}
         legal = len(found) <= 1 and NONE not in found
@@ -203,5 +204,5 @@ def _carry_axis(graph: Graph, op: int, reads: list[int], made: list[int], shapes
 def expert_counts(graph: Graph) -> set[int]:
     """From the all-to-alls of shape `[E, C, M]` or `[G, LE, C, M]`. A proper MoE model has one count throughout."""
     ops = np.flatnonzero(graph.kinds.among(["AllToAll"]) & (np.diff(graph.outputs.starts) > 0))
-    shapes = (graph.tensors.shapes[graph.outputs[op][0]] or () for op in ops)
+    shapes = (graph.tensors.shapes[graph.outputs[op][0]] or () for op in ops.tolist())
     return {prod(shape[:-2]) for shape in shapes if len(shape) in (3, 4)}

@@ -111,7 +111,7 @@ class Backward:
         """What the forward pass must keep for this gradient."""
         graph, kind = self._graph, self._graph.kinds[op]
         if kind in _NEED_RESULT:
-            return graph.outputs[op].tolist()
+            return list(graph.outputs[op].tolist())
         if kind in _NEED_NOTHING:
             return []
         if kind in kinds.LOOKUPS:

@@ -89,8 +89,8 @@ def _fuse(graph: Graph, work: Workload, order: bytes, groups: Groups) -> Workloa
             ops[op], renamed[graph.names[op]] = None, fused.name
         ops[group[-1]], parents[fused.name] = fused, group[-1]
     builder.ops = [op for op in (ops[position] for position in np.frombuffer(order, np.int64).tolist()) if op]
-    for op in builder.ops:
-        op.waits = [wait._replace(on=renamed.get(wait.on, wait.on)) for wait in op.waits]
+    for record in builder.ops:
+        record.waits = [wait._replace(on=renamed.get(wait.on, wait.on)) for wait in record.waits]
     after = derived(work, builder.build(), parents)
     for name, group in zip(parents, groups, strict=True):
         position = after.graph.index[name]

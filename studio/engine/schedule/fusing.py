@@ -17,7 +17,7 @@ def neighbours(pipeliner: Pipeliner, draft: Draft) -> Ints:
     fusable = (draft.chunks[ops[:-1]] == 1) & (draft.chunks[ops[1:]] == 1)
     for column in (step.stream, step.placement.partition_of, once_per_step(graph), step.ranks):
         fusable &= column[ops[:-1]] == column[ops[1:]]
-    return np.column_stack((ops[:-1], ops[1:]))[fusable]
+    return np.column_stack((ops[:-1][fusable], ops[1:][fusable]))
 
 
 def fuse_off_the_critical_path(pipeliner: Pipeliner, draft: Draft, progress: Progress) -> Draft:

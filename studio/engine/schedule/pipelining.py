@@ -121,7 +121,7 @@ class Pipeliner:
         return self.run_part(draft, draft.order, self._is_output, 1)
 
     def run_part(self, draft: Draft, ops: Ints, last_read: Ints, horizon: int) -> Pipeline:
-        """Only these ops, with all from before at hand. Tensors last read at `horizon` or after are joined at the end."""
+        """Only these ops, with all from before at hand. What is read from `horizon` on is joined at the end."""
         by_op = (draft.chunks, draft.range_of, draft.whole_us, draft.fused_with_next)
         return Pipeline(*_lay_out(self._columns, ops, *by_op, last_read, horizon, self._stream_count))
 

@@ -58,7 +58,7 @@ def move_by_hand(step: Step, order: Ints, moves: Sequence[HandMove]) -> tuple[In
 
 def reach(step: Step, order: Ints, op: int) -> Ints:
     """The ops of its stream that it can be moved past: those between its last ancestor and first descendant."""
-    lane = order[(step.stream[order] == step.stream[op]) & step.placed[order]]
+    lane: Ints = order[(step.stream[order] == step.stream[op]) & step.placed[order]]
     if not step.placed[op]:
         return lane[:0]
     here = int((lane == op).argmax())

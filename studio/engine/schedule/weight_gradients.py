@@ -7,6 +7,7 @@ from studio.engine.kernel import kernel
 from studio.engine.schedule.pipelining import Pipeliner
 from studio.engine.schedule.step import Step, positions, sort_by
 from studio.model.arrays import NONE, Flags, Floats, Ints
+from studio.model.graph import Phase
 
 
 def behind_all_to_alls(step: Step, order: Ints) -> Ints:
@@ -16,9 +17,11 @@ def behind_all_to_alls(step: Step, order: Ints) -> Ints:
     if not len(all_to_alls):
         return order
     after_reduction = edges.downstream(graph.kinds.among(["AllReduce", "ReduceScatter"]))
-    can_hide = step.placed & ~graph.is_collective & ~after_reduction & (step.duration > 0)
+    updates = edges.downstream(graph.phases == Phase.UPDATE)
+    can_hide = step.placed & ~graph.is_collective & ~after_reduction & ~updates & (step.duration > 0)
     before = edges.predecessors
     key = _assign(all_to_alls, position, can_hide, step.duration, step.device, before.starts, before.items)
+    key[updates] += len(order)  # Behind a reduction that now comes later, an update would block the compute stream.
     # A gradient that is made later is reduced later, and its reduction then holds up the block's second all-to-all.
     hiding = step.constants_first(sort_by(edges, key))
     pipeliner = Pipeliner(step)
