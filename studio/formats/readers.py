@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from studio.formats import devices, glow_devices, graph_json, onnx, op_times, ort, plan_json, project_file
+from studio.formats import (
+    devices,
+    glow_devices,
+    graph_json,
+    onnx,
+    op_times,
+    ort,
+    pipedream,
+    placement,
+    plan_json,
+    project_file,
+)
 from studio.formats.bundle import Bundle
 from studio.formats.curves import nccl_json, nccl_text
 from studio.formats.curves import table as curve_table
@@ -53,6 +64,8 @@ READERS = (
     Reader("a project", "model", project_file.sniff, project_file.read),
     Reader("a graph", "model", graph_json.sniff, graph_json.read_source),
     Reader("a manifest of ONNX pieces", "model", manifest.sniff, manifest.read),
+    Reader("a placement benchmark instance", "model", placement.sniff, placement.read),
+    Reader("a PipeDream profile", "model", pipedream.sniff, pipedream.read),
     Reader("a plan", "plan", plan_json.sniff, plan_json.read),
     Reader("an ONNX model", "model", onnx.sniff, onnx.read_source),
     Reader("the output of nccl-tests", "curve", nccl_json.sniff, nccl_json.read),
