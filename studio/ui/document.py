@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from studio.model.project import Project
 from studio.model.result import Problem, Result
 from studio.ui.history import History, Step
 from studio.ui.selection import Selection
+from studio.ui.text import sentence
 from studio.ui.timeline.chart import Chart, build_chart
+from studio.ui.timeline.colors import Coloring
 from studio.ui.worker import Worker
 from studio.workflow.opening import Opened
 from studio.workflow.report import problems_of
@@ -31,11 +33,13 @@ class Snapshot:
     history: History
     result: Result
     chart: Chart
+    coloring: Coloring | None = None
+    """As the user chose it; None leaves it to the kind of step."""
 
     @classmethod
-    def of(cls, history: History) -> "Snapshot":
+    def of(cls, history: History, coloring: Coloring | None = None) -> "Snapshot":
         result = evaluate(history.state.project)
-        return cls(history, result, build_chart(result))
+        return cls(history, result, build_chart(result, coloring), coloring)
 
     @property
     def project(self) -> Project:
@@ -52,6 +56,7 @@ class _Job:
     work: Callable[[Snapshot | None], Any]
     done: Callable[[Any], None]
     supersedes: bool = False
+    writes: bool = False
 
 
 class Document(QObject):
@@ -63,6 +68,7 @@ class Document(QObject):
     state_changed = Signal()
     """The path, the unsaved mark or the running job is different."""
     failed = Signal(str)
+    noted = Signal(str)
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -74,6 +80,7 @@ class Document(QObject):
         """Source ops to draw outlined: the selection, or during a drag all that would move."""
         self.path: Path | None = None
         self.running: str | None = None
+        self._running_writes = False
         self._saved: Project | None = None
         self._jobs: deque[_Job] = deque()
         self._worker = Worker(self)
@@ -88,11 +95,18 @@ class Document(QObject):
 
     @property
     def has_waiting_edits(self) -> bool:
-        return bool(self._jobs)
+        return any(job.supersedes for job in self._jobs)
 
-    def run(self, label: str, work: Callable[[Snapshot | None], Any], done: Callable[[Any], None]) -> None:
+    @property
+    def is_writing(self) -> bool:
+        """A file is being written, or is waiting to be."""
+        return self._running_writes or any(job.writes for job in self._jobs)
+
+    def run(
+        self, label: str, work: Callable[[Snapshot | None], Any], done: Callable[[Any], None], writes: bool = False
+    ) -> None:
         """Do `work` on the worker once earlier jobs are through, and hand its answer to `done` here."""
-        self._enqueue(_Job(label, work, done))
+        self._enqueue(_Job(label, work, done, writes=writes))
 
     def open(self, label: str, make: Callable[[], Opened], path: Path | None = None) -> None:
         """Replace what is open, unless `make` fails."""
@@ -121,6 +135,28 @@ class Document(QObject):
             return history.pushed(Step(label, changed))
 
         self._travel(label, step, supersedes)
+
+    def edit_with_notes(self, label: str, change: Callable[[Project, list[str]], Project | Opened]) -> None:
+        """What the change notes is told after the edit is shown, since showing one clears the banner."""
+        notes: list[str] = []
+
+        def tell(_: None) -> None:
+            if notes:
+                self.noted.emit(" ".join(map(sentence, notes)))
+
+        self.edit(label, lambda project: change(project, notes))
+        self._enqueue(_Job(label, lambda _: None, tell))
+
+    def color_by(self, coloring: Coloring) -> None:
+        def work(snapshot: Snapshot | None) -> Snapshot | None:
+            return snapshot and replace(snapshot, chart=build_chart(snapshot.result, coloring), coloring=coloring)
+
+        def show(snapshot: Snapshot | None) -> None:
+            self.snapshot = snapshot
+            self.changed.emit()
+            self.selection_changed.emit()
+
+        self.run("Colouring", work, show)
 
     def edit_as_shown(self, label: str, change: Change) -> None:
         """An edit that names partitions or devices by their position in what is on screen."""
@@ -164,7 +200,8 @@ class Document(QObject):
     def _travel(self, label: str, step: Callable[[History], History], supersedes: bool = False) -> None:
         def work(snapshot: Snapshot | None) -> Snapshot | None:
             history = step(snapshot.history) if snapshot else None
-            return Snapshot.of(history) if snapshot and history and history is not snapshot.history else None
+            is_new = snapshot and history is not snapshot.history
+            return Snapshot.of(history, snapshot.coloring) if snapshot and history and is_new else None
 
         self._enqueue(_Job(label, work, self._show, supersedes))
 
@@ -184,7 +221,7 @@ class Document(QObject):
 
     def _start_next(self) -> None:
         job = self._jobs.popleft() if self._jobs else None
-        self.running = job.label if job else None
+        self.running, self._running_writes = (job.label, job.writes) if job else (None, False)
         self.state_changed.emit()
         if job is None:
             return

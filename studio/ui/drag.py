@@ -3,24 +3,29 @@
 This follows the pointer itself rather than through QDrag, which blocks, and does nothing offscreen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from html import escape
 from typing import Protocol
 
-from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt, QTimer
+import numpy as np
+from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QLabel, QWidget
 
+from studio.engine.edit.launch_order import Leeway, with_move
 from studio.engine.edit.moves import OntoDevice, OntoPartition, Target, move
 from studio.engine.evaluate import evaluate
 from studio.engine.outline import describe
 from studio.model.arrays import NONE, Flags, Ints
 from studio.model.errors import counted
+from studio.model.recipe import HandMove
 from studio.model.result import Result
 from studio.ui import theme
 from studio.ui.document import Document
-from studio.ui.figures import FIGURES
+from studio.ui.figures import figures_of
+from studio.ui.reordering import Slot, launch
 from studio.ui.selection import Selection
 from studio.ui.worker import Worker
 
@@ -34,7 +39,7 @@ SCROLL_AFTER_MS, SCROLL_EVERY_MS = 250, 40
 class DropSite(Protocol):
     def viewport(self) -> QWidget: ...
 
-    def target_at(self, point: QPoint) -> Target | None: ...
+    def target_at(self, point: QPoint) -> Target | HandMove | None: ...
 
     def show_target(self, target: Target | None, dragging: bool) -> None: ...
 
@@ -73,6 +78,7 @@ class _Preview:
     moved: Flags
     lines: list[str]
     """As HTML."""
+    slot: Slot | None = None
 
 
 def _preview(before: Result, ops: Ints, target: Target) -> _Preview:
@@ -88,17 +94,36 @@ def _preview(before: Result, ops: Ints, target: Target) -> _Preview:
         lines.append(f"Brings {brought}, to avoid a cycle. Hold Shift to move only the selection.")
     if (pieces := len(after.placement.partitions)) != len(before.placement.partitions):
         lines.append(f"Partitions: {len(before.placement.partitions)} → {pieces}")
-    for figure in FIGURES[:2]:
-        change, color = figure.change(before, after)
-        lines.append(f'{figure.title}: {figure.text(after)} <span style="color:{color.name()}">{change}</span>')
+    lines += _changes(before, after)
     lines += (
         f'<span style="color:{theme.BAD.name()}">{escape(problem.message)}</span>' for problem in after.problems[:1]
     )
     return _Preview(made.moved, lines)
 
 
+def _preview_launch(before: Result, task: int, wanted: HandMove) -> _Preview:
+    leeway = Leeway.of(before.project, wanted.op)
+    allowed = leeway.towards(wanted)
+    if allowed:
+        lines = [escape(f"{'After' if allowed.after else 'Before'} {allowed.anchor}")]
+        lines += _changes(before, evaluate(with_move(before.project, allowed)))
+    elif len(leeway.earlier) or len(leeway.later):
+        lines = [f"It stays. It may pass {len(leeway.earlier)} earlier and {counted(len(leeway.later), 'later op')}."]
+    else:
+        lines = ["Its dependencies hold it in place."]
+    return _Preview(np.zeros(len(before.project.graph), bool), lines, Slot.of(before, task, leeway, allowed))
+
+
+def _changes(before: Result, after: Result) -> Iterator[str]:
+    for figure in figures_of(after)[:2]:
+        change, color = figure.change(before, after)
+        yield f'{figure.title}: {figure.text(after)} <span style="color:{color.name()}">{change}</span>'
+
+
 class Dragging(QObject):
     """Between `begin` and the drop, this takes the application's mouse and key events."""
+
+    slot_changed = Signal()
 
     def __init__(self, document: Document, window: QWidget) -> None:
         super().__init__(window)
@@ -106,7 +131,9 @@ class Dragging(QObject):
         self.active = False
         self._document, self._window = document, window
         self._worker = Worker(self)
-        self._target: Target | None = None
+        self.slot: Slot | None = None
+        """While a task is dragged along its stream."""
+        self._target: Target | HandMove | None = None
         self._pointer, self._keys = QPoint(), Qt.KeyboardModifier.NoModifier
         self._rest = QTimer(self, singleShot=True)
         self._rest.timeout.connect(self._scroll)
@@ -160,7 +187,9 @@ class Dragging(QObject):
     def _drop(self) -> None:
         """The preview stays until the result is in. Painting the old plan once more would only hold the worker up."""
         self._let_go()
-        if self._target:
+        if isinstance(self._target, HandMove):
+            launch(self._document, self._target)
+        elif self._target:
             move_selection(self._document, self._target)
         self._clear_if_idle()
 
@@ -179,6 +208,7 @@ class Dragging(QObject):
     def _clear(self) -> None:
         if not self.hint.isHidden():
             self.hint.hide()
+            self._show_slot(None)
             for site in self.sites:
                 site.show_target(None, dragging=False)
             self._document.mark(None)
@@ -210,7 +240,7 @@ class Dragging(QObject):
         if isinstance(target, OntoPartition):
             target = replace(target, exactly=bool(keys & EXACT_KEYS))
         for site in self.sites:
-            site.show_target(target, dragging=True)
+            site.show_target(*((None, False) if isinstance(target, HandMove) else (target, True)))
         if target != self._target:
             self._target = target
             self._request_preview()
@@ -219,23 +249,38 @@ class Dragging(QObject):
     def _request_preview(self) -> None:
         result, ops, target = self._document.result, self._document.selection.ops, self._target
         self._worker.drop_pending()
-        self._document.mark(None)
         self._say([])
+        if not isinstance(target, HandMove):
+            self._document.mark(None)
+            self._show_slot(None)
         if result and target:
-            self._worker.submit(lambda: _preview(result, ops, target), self._show, lambda why: self._say([escape(why)]))
+            if isinstance(target, HandMove):
+                work = partial(_preview_launch, result, self._document.selection.task, target)
+            else:
+                work = partial(_preview, result, ops, target)
+            self._worker.submit(work, self._show, lambda why: self._say([escape(why)]))
+
+    def _show_slot(self, slot: Slot | None) -> None:
+        if slot != self.slot:
+            self.slot = slot
+            self.slot_changed.emit()
 
     def _show(self, preview: _Preview) -> None:
-        self._document.mark(preview.moved | self._document.marks)
+        self._document.mark(preview.moved | self._document.selection.mask(len(preview.moved)))
+        self._show_slot(preview.slot)
         self._say(preview.lines)
 
     def _say(self, lines: list[str]) -> None:
         result = self._document.result
         if result is None:
             return
-        what = describe(result.project.graph, self._document.selection.ops)
-        where = target_name(result, self._target) if self._target else ""
+        if isinstance(self._target, HandMove):
+            title = f"Reorder {self._target.op}"
+        else:
+            where = target_name(result, self._target) if self._target else ""
+            title = f"Move {describe(result.project.graph, self._document.selection.ops)} {where}"
         advice = [] if self._target else ["Drop on a device, a partition or empty space. Esc cancels."]
-        self.hint.setText("<br>".join([f"<b>{escape(f'Move {what} {where}')}</b>", *lines, *advice]))
+        self.hint.setText("<br>".join([f"<b>{escape(title)}</b>", *lines, *advice]))
         self.hint.setWordWrap(False)
         width = min(self.hint.sizeHint().width(), HINT_WIDTH)
         self.hint.setWordWrap(True)
@@ -275,9 +320,10 @@ class Grip:
     def press(self, event: QMouseEvent, hit: Selection) -> None:
         """A press inside a selection of ops leaves it be, so that it can be dragged whole; the release narrows it."""
         document, self._pressed_at, self._on_click = self._document, event.position().toPoint(), None
+        held = document.selection
         if event.modifiers() & ADDING_KEYS:
             document.select(document.selection.toggled(hit))
-        elif document.selection.covers(hit) and document.selection.partition == document.selection.device == NONE:
+        elif held.covers(hit) and len(held.ops) > len(hit.ops) and held.partition == held.device == held.task == NONE:
             self._on_click = lambda: document.select(hit)
         else:
             document.select(hit)
@@ -285,7 +331,12 @@ class Grip:
     def point_at(self, hit: Selection | None) -> None:
         """A context menu acts on what is under it, or on the selection if that is part of it."""
         selection = self._document.selection
-        if hit and (not selection.covers(hit) or NONE not in (hit.partition, selection.device) or hit.device != NONE):
+        if hit and (
+            not selection.covers(hit)
+            or selection.task != NONE
+            or NONE not in (hit.partition, selection.device)
+            or hit.device != NONE
+        ):
             self._document.select(hit)
 
     def move(self, event: QMouseEvent) -> bool:

@@ -5,20 +5,25 @@ from collections import Counter
 import numpy as np
 
 from studio.engine.outline import describe
+from studio.engine.rewrite.axes import expert_counts
 from studio.model.arrays import NONE, Ints
 from studio.model.cluster import UNLIMITED
 from studio.model.errors import counted, listing
-from studio.model.graph import UNSIZED, Graph
+from studio.model.graph import UNSIZED, Graph, Phase
 from studio.model.result import Result
 from studio.model.timeline import Activity, TimeSource
 from studio.model.units import SIZE, TIME, WORK
 from studio.ui.selection import Selection
+from studio.ui.steps import PHASE_NAMES, is_training
+from studio.ui.timeline.exposure import Exposure
 from studio.workflow.report import time_sources
 
 Sheet = tuple[str, list[tuple[str, str]]]
 """A title, and facts by name."""
 
 MAX_TENSORS_LISTED = 8
+_LINEAGE = frozenset({"derived_from", "chunk_of", "chunks", "chunkable", "fused", "source_ops"})
+"""Attributes that `_lineage` puts into words, or that only the engine needs."""
 
 
 def of_selection(result: Result, selection: Selection) -> Sheet:
@@ -45,10 +50,12 @@ def in_brief(result: Result, selection: Selection) -> Sheet:
 
 def of_model(result: Result) -> Sheet:
     graph = result.graph
+    experts = expert_counts(result.project.graph)
     unsized = int((graph.tensors.sizes == UNSIZED).sum())
     return graph.name, [
         ("Ops", f"{len(graph):,}" + (f", {graph.constant.sum():,} constant" if graph.constant.any() else "")),
         ("Weights", SIZE.format(graph.weight_bytes)),
+        *([("Experts", listing(map(str, sorted(experts))))] if experts else []),
         ("Products", WORK.format(graph.matmul_flops)),
         ("Op times", time_sources(result)),
         *([("Unsized", counted(unsized, "tensor"))] if unsized else []),
@@ -65,14 +72,32 @@ def of_task(result: Result, task: int) -> Sheet:
     facts += [("Start", TIME.format(timeline.start[task])), ("On", where)]
     if tasks.activity[task] != Activity.COMPUTE:
         facts.append(("Size", SIZE.format(tasks.bytes[task])))
+        exposed = Exposure.of(timeline, int(tasks.device[task])).within(timeline.start[task], timeline.end[task])
+        facts.append(("Exposed", TIME.format(exposed) if exposed else "none: compute hides it"))
+    if tasks.activity[task] != Activity.TRANSFER:
+        facts += _lineage(result, int(tasks.op[task]))
     if result.project.settings.microbatches > 1:
-        facts.append(("Request", f"#{tasks.microbatch[task]}"))
+        facts.append(("Microbatch" if is_training(result.project) else "Request", f"#{tasks.microbatch[task]}"))
     cause = int(timeline.waited_for[task])
     while cause != NONE and not tasks.duration[cause]:
         cause = int(timeline.waited_for[cause])
     if cause != NONE:
         facts.append(("Waited for", f"{result.task_name(cause)} ({result.task_kind(cause)})"))
     return result.task_name(task), facts
+
+
+def _lineage(result: Result, op: int) -> list[tuple[str, str]]:
+    """How a simulated op came from the model's own."""
+    told = result.graph.attributes.get(op, {})
+    facts = [("Phase", PHASE_NAMES[Phase(result.graph.phases[op])])] if is_training(result.project) else []
+    if "chunk_of" in told:
+        facts.append(("Chunk", f"one of {told.get('chunks', 'several')} of {told['chunk_of']}"))
+    if isinstance(fused := told.get("fused"), list):
+        facts.append(("Fuses", f"{len(fused)}: {listing(map(str, fused), most=MAX_TENSORS_LISTED)}"))
+        facts.append(("For", describe(result.project.graph, result.source_ops(op))))
+    elif "derived_from" in told:
+        facts.append(("Derived from", str(told["derived_from"])))
+    return facts
 
 
 def of_ops(result: Result, ops: Ints) -> Sheet:
@@ -111,7 +136,7 @@ def _op_details(graph: Graph, op: int) -> list[tuple[str, str]]:
         ("Constant", "goes with each partition that reads it" if graph.constant[op] else ""),
         ("Inputs", tensors(graph.inputs[op])),
         ("Outputs", tensors(graph.outputs[op])),
-        *((name, str(value)[:200]) for name, value in graph.attributes.get(op, {}).items()),
+        *((name, str(value)[:200]) for name, value in graph.attributes.get(op, {}).items() if name not in _LINEAGE),
     ]
     return [fact for fact in facts if fact[1]]
 

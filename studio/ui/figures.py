@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor
 from studio.model.result import Result
 from studio.model.units import SIZE, TIME, rounded
 from studio.ui import theme
+from studio.ui.steps import is_training
 
 NOTICEABLE_CHANGE = 0.0005
 
@@ -34,6 +35,12 @@ class Figure:
         return f"{'▲' if new > old else '▼'} {size}", color
 
 
+_EXPOSED = Figure(
+    "Exposed comm",
+    "Communication while the device computes nothing, on the device where there is most.",
+    lambda result: result.exposed_comm_us,
+    TIME.format,
+)
 FIGURES = (
     Figure("Latency", "When the first request is done.", lambda result: result.latency_us, TIME.format),
     Figure(
@@ -46,12 +53,7 @@ FIGURES = (
     Figure(
         "Makespan", "When all that the timeline shows is done.", lambda result: result.timeline.makespan, TIME.format
     ),
-    Figure(
-        "Exposed comm",
-        "Communication while the device computes nothing, on the device where there is most.",
-        lambda result: result.exposed_comm_us,
-        TIME.format,
-    ),
+    _EXPOSED,
     Figure(
         "Memory",
         "Weights, inputs and outputs of the partitions on the device that holds most.",
@@ -59,3 +61,32 @@ FIGURES = (
         SIZE.format,
     ),
 )
+TRAINING_FIGURES = (
+    Figure(
+        "Step time", "When every microbatch and update is done.", lambda result: result.timeline.makespan, TIME.format
+    ),
+    _EXPOSED,
+    Figure(
+        "Communication",
+        "All of it, hidden or exposed, on the device where there is most.",
+        lambda result: max(device.comm_us for device in result.devices),
+        TIME.format,
+    ),
+    Figure(
+        "Compute",
+        "On the device where there is most. No overlap makes the step shorter than this.",
+        lambda result: max(device.compute_us for device in result.devices),
+        TIME.format,
+    ),
+    Figure(
+        "Peak memory",
+        "Weights, gradients, optimizer state and live tensors, on the device that needs most.",
+        lambda result: max(device.peak_bytes for device in result.devices),
+        SIZE.format,
+    ),
+)
+
+
+def figures_of(result: Result | None) -> tuple[Figure, ...]:
+    """The two that matter most come first."""
+    return TRAINING_FIGURES if result and is_training(result.project) else FIGURES

@@ -16,6 +16,7 @@ from studio.model.result import Result
 from studio.ui.dialogs.asking import ask, choose, file_to_write, files_to_open
 from studio.ui.dialogs.dimensions import DimensionsDialog
 from studio.ui.document import Document, Snapshot
+from studio.ui.steps import is_training
 from studio.workflow.examples import EXAMPLES
 from studio.workflow.opening import Gathered, Opened, Request, assemble, gather
 
@@ -23,6 +24,7 @@ DEFAULT_REQUESTS = 4
 """For a new model in the window, so that the timeline shows a pipeline."""
 
 EXAMPLE_NOTE = "This is an example. Drag a layer onto another device, or drop your own model and profile on the window."
+TRAINING_EXAMPLE_NOTE = "This is an example. Under Schedule, Compare shows what each optimisation gains."
 
 Write = Callable[[Result, Path, list[str]], None]
 
@@ -40,6 +42,15 @@ class Files(QObject):
 
     def choose_and_open(self, title: str = "Open a model, a project, a profile, devices or a plan") -> None:
         files_to_open(self._window, title, self._folder, self.open_paths)
+
+    def choose_curves(self, collective: str | None = None) -> None:
+        """Without a `collective`, the files have to tell."""
+
+        def chosen(paths: list[str]) -> None:
+            self._folder = Path(paths[0]).parent
+            self.open(Request(curves=[(collective, path) for path in paths]) if collective else Request(files=paths))
+
+        files_to_open(self._window, "Add measured times of collectives", self._folder, chosen)
 
     def open_paths(self, paths: list[str]) -> None:
         self._folder = Path(paths[0]).parent
@@ -64,7 +75,7 @@ class Files(QObject):
         def make() -> Opened:
             project = assemble(gather(request)).project
             self._example_cluster = None if changes.devices else project.cluster
-            return Opened(project, [EXAMPLE_NOTE])
+            return Opened(project, [TRAINING_EXAMPLE_NOTE if is_training(project) else EXAMPLE_NOTE])
 
         self.unless_unsaved(lambda: self._document.open("Opening the example", make))
 
@@ -99,7 +110,7 @@ class Files(QObject):
             if notes:
                 self.warned.emit(f"Exported {path.name}. Note: {' '.join(notes)}")
 
-        self._document.run("Export", work, done)
+        self._document.run("Export", work, done, writes=True)
 
     def _stem(self) -> str:
         document = self._document
@@ -125,17 +136,24 @@ class Files(QObject):
         ask(dialog, sized)
 
     def _replace_model(self, gathered: Gathered) -> None:
-        """A new model stays on the user's own devices, but not on the example's."""
+        """A new model stays on the user's own devices, but not on those of an example or a template."""
         current = self._document.result.project if self._document.result else None
         if current and current.cluster is self._example_cluster:
             current = None
-        path = None
-        if gathered.source:
-            settings = {"microbatches": DEFAULT_REQUESTS, **gathered.request.settings}
-            gathered = replace(gathered, request=replace(gathered.request, settings=settings))
-        elif gathered.model and gathered.request == Request(files=gathered.request.files[:1]):
+        bundle, path = gathered.bundle, None
+        if not bundle and gathered.model and gathered.request == Request(files=gathered.request.files[:1]):
             path = gathered.model.path
-        self._document.open("Opening", lambda: assemble(gathered, current), path)
+
+        def make() -> Opened:
+            opened = assemble(gathered, current)
+            if bundle is None:
+                return opened
+            if opened.project.cluster is bundle.cluster:
+                self._example_cluster = bundle.cluster
+            is_stated = "microbatches" in {**bundle.settings, **gathered.request.settings}
+            return opened if is_stated else replace(opened, project=_with_usual_requests(opened.project))
+
+        self._document.open("Opening", make, path)
 
     def _save_to(self, path: Path, then: Callable[[], None]) -> None:
         def work(snapshot: Snapshot | None) -> Project:
@@ -148,7 +166,13 @@ class Files(QObject):
             self.told.emit(f"Saved {path}")
             then()
 
-        self._document.run("Saving", work, done)
+        self._document.run("Saving", work, done, writes=True)
+
+
+def _with_usual_requests(project: Project) -> Project:
+    if is_training(project) or project.graph.is_collective.any():
+        return project
+    return replace(project, settings=replace(project.settings, microbatches=DEFAULT_REQUESTS))
 
 
 def _read(request: Request) -> tuple[Gathered, dict[str, int]]:

@@ -39,6 +39,11 @@ def add_field(form: QFormLayout, option: Option, value: Any) -> Field:
     return field
 
 
+def enable_row(form: QFormLayout, field: Field, enabled: bool) -> None:
+    for each in filter(None, (field.widget, form.labelForField(field.widget))):
+        each.setEnabled(enabled)
+
+
 def _field(option: Option) -> Field:
     if isinstance(option, Switch):
         tick = QCheckBox(option.title)
@@ -62,10 +67,15 @@ def _count_field(option: Count) -> Field:
     none = option.least - 1
     box = count_box(min(option.most, _LARGEST_SPIN), least=none if option.blank else option.least)
     box.setSpecialValueText(option.blank)
+
+    def write(value: int | None) -> None:
+        if (number := none if value is None else value) != box.value():  # Or it would wipe what is being typed.
+            box.setValue(number)
+
     return Field(
         box,
         lambda: None if box.value() == none else box.value(),
-        lambda value: box.setValue(none if value is None else value),
+        write,
         box.valueChanged,
     )
 

@@ -15,10 +15,11 @@ from studio.model.result import Result
 from studio.ui import theme
 from studio.ui.dag import cards
 from studio.ui.dag.painter import DiagramPainter
-from studio.ui.figures import FIGURES
+from studio.ui.figures import figures_of
 from studio.ui.text import draw_text
 from studio.ui.timeline import layout, legend
 from studio.ui.timeline.chart import build_chart
+from studio.ui.timeline.colors import Coloring
 from studio.ui.timeline.painter import TimelinePainter
 from studio.ui.timeline.scale import TimeScale
 from studio.ui.timeline.span import Span
@@ -41,9 +42,11 @@ class Picture:
     paint: Callable[[QPainter], None]
 
 
-def export_image(result: Result, path: Path, opened: dict[cards.Key, bool] | None = None) -> None:
+def export_image(
+    result: Result, path: Path, opened: dict[cards.Key, bool] | None = None, coloring: Coloring | None = None
+) -> None:
     suffix = suffix_of(path)
-    picture = dag_picture(result, opened or {}) if suffix.startswith(".dag") else timeline_picture(result)
+    picture = dag_picture(result, opened or {}) if suffix.startswith(".dag") else timeline_picture(result, coloring)
     write_picture(picture, path)
 
 
@@ -54,8 +57,8 @@ def write_picture(picture: Picture, path: Path) -> None:
     write_file(path, bytes(buffer.data().data()))
 
 
-def timeline_picture(result: Result) -> Picture:
-    chart = build_chart(result)
+def timeline_picture(result: Result, coloring: Coloring | None = None) -> Picture:
+    chart = build_chart(result, coloring)
     rows = layout.lay_out(chart, room=420)
     area = QRectF(MARGIN, MARGIN + HEADING_HEIGHT, TIMELINE_WIDTH - 2 * MARGIN, layout.RULER_HEIGHT + rows.height)
     span = Span.whole(result.timeline.makespan)
@@ -65,7 +68,7 @@ def timeline_picture(result: Result) -> Picture:
     title = f"{result.graph.name}{dims}"
 
     def paint(painter: QPainter) -> None:
-        figures = "  ·  ".join(f"{figure.title} {figure.text(result)}" for figure in FIGURES)
+        figures = "  ·  ".join(f"{figure.title} {figure.text(result)}" for figure in figures_of(result))
         heading = QRectF(area.left() + 8, MARGIN, area.width() - 16, 20)
         draw_text(painter, heading, title, theme.INK, pixels=15, bold=True)
         draw_text(painter, heading.translated(0, 20), figures, theme.MUTED, pixels=12)

@@ -18,16 +18,26 @@ def fill(menu: QMenu, entries: list[Entry], document: Document) -> Guarded:
         if entry is None:
             menu.addSeparator()
             continue
-        action = _action(menu, entry) if isinstance(entry, Command) else _submenu(menu, entry, document)
+        action = _action(menu, entry, document) if isinstance(entry, Command) else _submenu(menu, entry, document)
         action.setEnabled(entry.enabled(document))
         guarded.append((action, entry.enabled))
     return guarded
 
 
-def _action(menu: QMenu, command: Command) -> QAction:
+def show_ticks(menu: QMenu, document: Document) -> None:
+    for action in menu.actions():
+        if isinstance(command := action.data(), Command) and command.checked:
+            action.setChecked(command.checked(document))
+
+
+def _action(menu: QMenu, command: Command, document: Document) -> QAction:
     action = menu.addAction(command.title)
     action.setShortcuts([QKeySequence(keys) for keys in command.keys.split("|") if keys])
     action.triggered.connect(lambda: command.run())
+    if checked := command.checked:
+        action.setCheckable(True)
+        action.setChecked(checked(document))
+        action.setData(command)
     return action
 
 

@@ -26,6 +26,17 @@ class Selection:
     problem: Problem | None = None
 
     @classmethod
+    def of_task(cls, result: Result, task: int) -> "Selection":
+        return cls(result.source_ops(int(result.timeline.tasks.op[task])), task=task)
+
+    @classmethod
+    def of_op(cls, result: Result, op: int, microbatch: int = 0) -> "Selection":
+        """A simulated op's task in that microbatch, or else in its last."""
+        tasks = result.timeline.tasks
+        own = np.flatnonzero((tasks.op == op) & (tasks.tensor == NONE))
+        return cls.of_task(result, int(own[min(microbatch, len(own) - 1)]))
+
+    @classmethod
     def of_partition(cls, result: Result, partition: int) -> "Selection":
         return cls(result.members[partition], partition=partition)
 
@@ -50,9 +61,14 @@ class Selection:
         return Selection((np.setdiff1d if self.covers(other) else np.union1d)(self.ops, other.ops))
 
     def carried_over(self, before: Result, after: Result) -> "Selection":
-        """After an edit the ops stay selected; a partition or a device does if it still holds just those."""
+        """After an edit the ops stay selected; a task, a partition or a device does if it still holds just those."""
         if before.project.graph.names != after.project.graph.names:
             return Selection()
+        tasks = before.timeline.tasks
+        if self.task != NONE and tasks.tensor[self.task] == NONE:
+            op = after.graph.index.get(before.task_name(self.task))
+            if op is not None:
+                return Selection.of_op(after, op, int(tasks.microbatch[self.task]))
         if self.device != NONE:
             device = after.project.cluster.position.get(before.project.cluster.devices[self.device].id)
             if device is not None and np.array_equal((kept := Selection.of_device(after, device)).ops, self.ops):

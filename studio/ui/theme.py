@@ -18,6 +18,9 @@ WARNING = QColor("#9a6200")
 BAD = QColor("#c62828")
 TRANSFER = QColor("#2b303a")
 COLLECTIVE = QColor("#8a1550")
+ALL_TO_ALL = QColor("#33358f")
+EXPOSED = QColor("#f0402f")
+PINNED = QColor("#6d1fd0")
 
 # Mid tones that differ in lightness as well as hue, after Okabe and Ito's and Tol's schemes. Communication is
 # darker than any of them, so it stands apart from compute for colour-blind eyes and in grey print too.

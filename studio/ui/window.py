@@ -12,17 +12,20 @@ from studio.ui import commands, theme
 from studio.ui.commands.editing import pinned_count
 from studio.ui.commands.files import export_by_suffix
 from studio.ui.commands.partitioning import snap
+from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
 from studio.ui.document import Document
 from studio.ui.drag import Dragging
 from studio.ui.files import Files
-from studio.ui.menus import fill
+from studio.ui.menus import fill, show_ticks
+from studio.ui.optimising import Optimising
 from studio.ui.panels.banner import Banner
 from studio.ui.panels.devices import DevicesPanel
 from studio.ui.panels.headline import Headline
 from studio.ui.panels.inspector import Inspector
 from studio.ui.panels.partition_log import PartitionLog
 from studio.ui.panels.readiness import Readiness
+from studio.ui.panels.schedule import SchedulePanel
 from studio.ui.panels.settings import SettingsPanel
 from studio.ui.panels.tree import PlanTree
 from studio.ui.text import menu_text, plain_label
@@ -30,6 +33,7 @@ from studio.ui.timeline.view import TimelineView
 
 BUSY_AFTER_MS = 200
 MESSAGE_MS = 8000
+HEIGHTS, HEIGHTS_FOR_ONE_RANK = (4400, 5600), (5800, 4200)
 
 
 class MainWindow(QMainWindow):
@@ -44,11 +48,14 @@ class MainWindow(QMainWindow):
         self.tree = PlanTree(self.document, self.dragging)
         self.devices, self.settings = DevicesPanel(self.document), SettingsPanel(self.document)
         self.inspector, self.log = Inspector(self.document), PartitionLog(self.document)
+        self.optimising = Optimising(self.document)
+        self.schedule = SchedulePanel(self.document, self.optimising)
+        self.curves = CurvesPanel(self.document, self.files)
         self.readiness = Readiness(self.document, partial(snap, self.document), partial(export_by_suffix, self))
         self.last_strategy = "balanced", PartitionOptions()
         self.left_work_behind = False
         """After closing: a worker was still in a long job."""
-        self._may_close = False
+        self._may_close = self._closes_once_written = self._shows_one_rank = False
         self._arrange()
         self._build_status_bar()
         menus = {title: self.menuBar().addMenu(title) for title in commands.menus(self)}
@@ -57,6 +64,8 @@ class MainWindow(QMainWindow):
             for title, entries in commands.menus(self).items()
             for pair in fill(menus[title], entries, self.document)
         ]
+        for menu in menus.values():
+            menu.aboutToShow.connect(partial(show_ticks, menu, self.document))
         self.actions_by_title = {action.text().replace("&", ""): action for action, _ in self._guarded}
         self.devices.offer(menus["&Devices"].actions())
         self.devices.table.selectionModel().selectionChanged.connect(self._enable_actions)
@@ -67,8 +76,11 @@ class MainWindow(QMainWindow):
         self.setAcceptDrops(True)
         for view in (self.dag, self.tree, self.inspector):
             view.setAcceptDrops(False)  # So that dropped files reach the window.
-        self.document.failed.connect(self.banner.tell)
-        self.files.warned.connect(self.banner.tell)
+        self.document.failed.connect(self._show_failure)
+        self.document.noted.connect(self.banner.note)
+        self.files.warned.connect(self.banner.note)
+        self.document.opened.connect(self._make_room)
+        self.optimising.changed.connect(self._enable_actions)
         self.files.told.connect(lambda message: self.statusBar().showMessage(message, MESSAGE_MS))
         self.document.changed.connect(self.banner.hide)
         self.document.state_changed.connect(self._show_state)
@@ -110,29 +122,49 @@ class MainWindow(QMainWindow):
             self.files.open_paths(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self.optimising.cancel()
+        if self.document.is_writing:
+            event.ignore()
+            self._closes_once_written = True
+            self.statusBar().showMessage("Closing once the file is written…", MESSAGE_MS)
+            return
         if self.document.modified and not self._may_close:
             event.ignore()
             self.files.unless_unsaved(lambda: QTimer.singleShot(0, self, self.close_without_asking))
             return
         self._busy_timer.stop()
-        self.left_work_behind = not all([self.dragging.close(), self.document.close(), self.readiness.worker.stop()])
+        stopped = [
+            self.dragging.close(),
+            self.document.close(),
+            self.readiness.worker.stop(),
+            self.curves.worker.stop(),
+        ]
+        self.left_work_behind = not all(stopped)
 
     def close_without_asking(self) -> None:
         self._may_close = True
         self.close()
 
     def _arrange(self) -> None:
-        self._centre = _tabs({"Partition graph": self.dag, "Devices": self.devices, "Partition log": self.log})
+        self._centre = _tabs(
+            {
+                "Partition graph": self.dag,
+                "Devices": self.devices,
+                "Partition log": self.log,
+                "Schedule": self.schedule,
+                "Collectives": self.curves,
+            }
+        )
         self._side = _tabs({"Settings": self.settings, "Inspector": self.inspector})
         above = QSplitter(childrenCollapsible=False)
         for widget, stretch in ((_tabs({"Placement": self.tree}), 0), (self._centre, 1), (self._side, 0)):
             above.addWidget(widget)
             above.setStretchFactor(above.count() - 1, stretch)
         above.setSizes([215, 900, 250])
-        whole = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        self._whole = whole = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
         whole.addWidget(above)
         whole.addWidget(self.timeline)
-        whole.setSizes([4400, 5600])
+        whole.setSizes(HEIGHTS)
         page = QWidget()
         column = QVBoxLayout(page)
         column.setContentsMargins(0, 0, 0, 0)
@@ -140,6 +172,18 @@ class MainWindow(QMainWindow):
         for part, stretch in ((self.banner, 0), (self.headline, 0), (whole, 1)):
             column.addWidget(part, stretch)
         self.setCentralWidget(page)
+
+    def _make_room(self) -> None:
+        """One rank of many has few rows and a graph of one card, so its schedule gets the room."""
+        is_one_rank = bool(self.document.snapshot and self.document.snapshot.chart.ranks)
+        if is_one_rank != self._shows_one_rank:
+            self._shows_one_rank = is_one_rank
+            self._whole.setSizes(HEIGHTS_FOR_ONE_RANK if is_one_rank else HEIGHTS)
+            self._centre.setCurrentWidget(self.schedule if is_one_rank else self.dag)
+
+    def _show_failure(self, message: str) -> None:
+        self._closes_once_written = False  # Or nobody would learn that the file was not written.
+        self.banner.tell(message)
 
     def _build_status_bar(self) -> None:
         self._job = plain_label()
@@ -166,6 +210,9 @@ class MainWindow(QMainWindow):
         document = self.document
         name = document.path.name if document.path else document.result.graph.name if document.result else ""
         self.setWindowTitle(f"{name}{'*' * document.modified} – Partition Studio" if name else "Partition Studio")
+        if self._closes_once_written and not document.is_writing:
+            self._closes_once_written = False
+            QTimer.singleShot(0, self, self.close)
         if document.running:
             self._busy_timer.start()
         elif self._spinner.isVisibleTo(self) or document.snapshot is None:

@@ -49,7 +49,7 @@ def wait_until(condition):
 
 def wait_idle(window):
     """Until every edit and preview is through and painted."""
-    wait_until(lambda: window.document.running is None and not window.dragging.previewing)
+    wait_until(lambda: not (window.document.running or window.dragging.previewing or window.curves.worker.busy))
     QApplication.processEvents()
 
 

@@ -10,11 +10,11 @@ from tests.ui import driver
 
 
 def test_requests_change_the_timeline(window, gpt2):
-    driver.type_into(window, window.settings.fields["microbatches"], "2")
+    driver.type_into(window, window.settings.fields["microbatches"].widget, "2")
     wanted = evaluate(replace(gpt2, settings=replace(gpt2.settings, microbatches=2)))
     assert np.array_equal(window.timeline.chart.result.timeline.end, wanted.timeline.end)
     driver.trigger(window, "Edit", "Undo")
-    assert window.settings.fields["microbatches"].value() == gpt2.settings.microbatches
+    assert window.settings.fields["microbatches"].widget.value() == gpt2.settings.microbatches
 
 
 def test_a_dimension_resizes_the_tensors_and_keeps_the_plan(window, gpt2):
@@ -27,7 +27,7 @@ def test_a_dimension_resizes_the_tensors_and_keeps_the_plan(window, gpt2):
 
 
 def test_half_precision_halves_the_memory(window, gpt2):
-    box = window.settings.fields["precision"]
+    box = window.settings.fields["precision"].widget
     QTest.keyClicks(box, "float16")
     driver.wait_idle(window)
     ratio = max(window.document.result.placement.memory_bytes) / max(evaluate(gpt2).placement.memory_bytes)

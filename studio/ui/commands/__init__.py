@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from studio.ui.commands import devices, editing, files, partitioning, viewing
+from studio.ui.commands import devices, editing, files, partitioning, scheduling, viewing
 from studio.ui.commands.records import Command, Entry, always
 from studio.ui.dialogs.about import show_about, show_shortcuts
 
@@ -15,6 +15,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
         "&File": files.entries(window),
         "&Edit": editing.entries(window),
         "&Partition": partitioning.entries(window),
+        "&Schedule": scheduling.entries(window),
         "&Devices": devices.entries(window),
         "&View": viewing.entries(window),
         "&Help": [
@@ -28,7 +29,8 @@ def for_selection(window: "MainWindow") -> list[Entry]:
     """The context menu."""
     if window.document.selection.device >= 0:
         return [*devices.for_chosen(window, " Device"), None, *editing.moves(window)]
-    return [*editing.moves(window), None, *partitioning.for_selection(window)]
+    along = [None, *scheduling.for_task(window.document)] if window.document.selection.task >= 0 else []
+    return [*editing.moves(window), *along, None, *partitioning.for_selection(window)]
 
 
 def _shortcuts(window: "MainWindow") -> list[tuple[str, str]]:

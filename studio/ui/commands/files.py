@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 from studio.ui.commands.records import Command, Entry, Submenu, always
 from studio.ui.dialogs.folders import folder_to_use
+from studio.ui.dialogs.template import TemplateDialog
 from studio.ui.document import Document
 from studio.ui.images import export_image
 from studio.workflow.examples import EXAMPLES
 from studio.workflow.exports import FILE_EXPORTS, Export, export_pieces
+from studio.workflow.opening import Request
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
@@ -22,6 +24,7 @@ def entries(window: "MainWindow") -> list[Entry]:
     examples: list[Entry] = [Command(name, partial(files.open_example, name), enabled=always) for name in EXAMPLES]
     data: list[Entry] = [export_command(window, export) for export in FILE_EXPORTS if export.suffix != ".studio"]
     return [
+        Command("&New from Template…", partial(_new, window), "Ctrl+N", always),
         Command("&Open…", files.choose_and_open, "Ctrl+O", always),
         Command("Open &Folder…", partial(_open_folder, window), enabled=always),
         Submenu("Open E&xample", lambda: examples, always),
@@ -58,6 +61,10 @@ def _remove_profile(document: Document) -> None:
     document.edit("Remove the profile", lambda project: replace(project, profile=None))
 
 
+def _new(window: "MainWindow") -> None:
+    TemplateDialog(window).ask(lambda text: window.files.open(Request(files=[text])))
+
+
 def _open_folder(window: "MainWindow") -> None:
     folder_to_use(window, "Open a folder of ONNX pieces", lambda folder: window.files.open_paths([str(folder)]))
 
@@ -69,7 +76,10 @@ def _export_pieces(window: "MainWindow") -> None:
 
 
 def _export_timeline(window: "MainWindow") -> None:
-    window.files.export("Export the timeline", IMAGE_KINDS, lambda result, path, notes: export_image(result, path))
+    coloring = window.document.snapshot.coloring if window.document.snapshot else None
+    window.files.export(
+        "Export the timeline", IMAGE_KINDS, lambda result, path, _: export_image(result, path, coloring=coloring)
+    )
 
 
 def _export_dag(window: "MainWindow") -> None:

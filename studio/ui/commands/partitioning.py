@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from studio.engine.edit import partitions as edit
+from studio.engine.edit.moves import settled
 from studio.engine.module_cuts import snap_to_modules
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES, partition
@@ -20,12 +21,16 @@ from studio.ui.dialogs.partition import PartitionDialog
 from studio.ui.dialogs.strategy import StrategyDialog
 from studio.ui.document import Document
 from studio.ui.partition_image import export_partition_image
-from studio.ui.text import sentence
 from studio.workflow.exports import export_partition_dot
 from studio.workflow.opening import Opened
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
+
+_TIES_JOINED = (
+    "modules that share a weight were also brought to one device, as a device_map needs. "
+    "To keep them apart, undo and snap from Partition › Export to PyTorch."
+)
 
 
 def entries(window: "MainWindow") -> list[Entry]:
@@ -57,7 +62,19 @@ def for_selection(window: "MainWindow") -> list[Entry]:
 
 
 def snap(document: Document, join_tied: bool = True) -> None:
-    document.edit("Snap cuts to modules", lambda project: snap_to_modules(project, join_tied))
+    def change(project: Project, notes: list[str]) -> Project:
+        snapped = snap_to_modules(project, join_tied)
+        if join_tied and snapped is not project and _homes(snapped) != _homes(snap_to_modules(project, False)):
+            notes.append(_TIES_JOINED)
+        return snapped
+
+    document.edit_with_notes("Snap cuts to modules", change)
+
+
+def _homes(project: Project) -> list[tuple[int, ...]]:
+    """The devices of each op that is placed."""
+    plan = settled(project)
+    return [plan.partitions[at].devices for at in plan.assignment[~project.graph.constant].tolist()]
 
 
 def _ask(window: "MainWindow", strategy: str) -> None:
@@ -71,20 +88,13 @@ def _ask(window: "MainWindow", strategy: str) -> None:
 def _run(window: "MainWindow", strategy: str, options: PartitionOptions) -> None:
     """Options that the dialog did not show are remembered, but have no say."""
     window.last_strategy = strategy, options
-    notes: list[str] = []
 
-    def change(project: Project) -> Opened:
+    def change(project: Project, notes: list[str]) -> Opened:
         outcome = partition(project, strategy, STRATEGIES[strategy].read_from(options))
         notes.extend(outcome.notes)
         return Opened(outcome.project, failure=outcome.failure)
 
-    def tell(_: None) -> None:
-        if notes:
-            window.banner.tell(" ".join(map(sentence, notes)))
-
-    label = f"Partition: {STRATEGIES[strategy].title}"
-    window.document.edit(label, change)
-    window.document.run(label, lambda _: None, tell)  # After the edit is shown, since that clears the banner.
+    window.document.edit_with_notes(f"Partition: {STRATEGIES[strategy].title}", change)
 
 
 def _touched(document: Document) -> list[int]:

@@ -25,6 +25,7 @@ class Command:
     keys: str = ""
     """Several are parted by `|`."""
     enabled: Callable[[Document], bool] = has_model
+    checked: Callable[[Document], bool] | None = None
 
 
 @dataclass(frozen=True)

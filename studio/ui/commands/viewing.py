@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QWidget
 
 from studio.ui.commands.records import Command, Entry, always, has_ops
+from studio.ui.document import Document
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
@@ -23,6 +24,8 @@ def entries(window: "MainWindow") -> list[Entry]:
         "I&nspector": window.inspector,
         "Partition &Log": window.log,
         "&Problems": window.headline.problems,
+        "S&chedule": window.schedule,
+        "Collecti&ves": window.curves,
     }
     return [
         Command("Zoom &In", lambda: window.focused_view().zoom(ZOOM_STEP), "Ctrl++|Ctrl+="),
@@ -30,8 +33,20 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("&Fit All", window.fit_views, "Ctrl+0"),
         Command("Zoom to &Selection", window.timeline.focus_selection, "F", has_ops),
         None,
+        Command("Colour by P&hase", partial(_toggle_coloring, window.document), "Ctrl+Shift+C", checked=_is_by_phase),
+        None,
         *(
-            Command(title, partial(window.show_panel, panel), f"Ctrl+{number}", always)
+            Command(
+                title, partial(window.show_panel, panel), f"Ctrl+{number}" if number < 10 else "Ctrl+Shift+V", always
+            )
             for number, (title, panel) in enumerate(panels.items(), 1)
         ),
     ]
+
+
+def _is_by_phase(document: Document) -> bool:
+    return bool(document.snapshot and document.snapshot.chart.coloring == "phase")
+
+
+def _toggle_coloring(document: Document) -> None:
+    document.color_by("partition" if _is_by_phase(document) else "phase")

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 
+import numpy as np
 from PySide6.QtCore import QPointF, QRectF
 
+from studio.engine.dataflow import dataflow
 from studio.engine.outline import Branch, children
+from studio.model.graph import Phase
 from studio.model.result import Crossing, Result
 
 WIDEST_CARD, NARROWEST_CARD = 156, 106
@@ -66,11 +69,14 @@ class Diagram:
     cards: tuple[Card, ...]
     routes: tuple[Route, ...]
     bounds: QRectF
+    backward: frozenset[Crossing]
+    """Those that carry nothing for the forward pass."""
 
 
 def lay_out(result: Result, opened: dict[Key, bool], room: float = inf) -> Diagram:
     """`opened` holds what the user folded or unfolded. Cards and gaps narrow, within reason, to fit into `room`."""
-    columns = _columns(result)
+    backward = _backward_crossings(result)
+    columns = _columns(result, backward)
     width, gap = _widths(max(columns) + 1, room - 2 * MARGIN)
     tops = [0.0] * (max(columns) + 1)
     cards = []
@@ -83,7 +89,7 @@ def lay_out(result: Result, opened: dict[Key, bool], room: float = inf) -> Diagr
         bounds |= card.box
     for point in (point for route in routes for point in route.points):
         bounds |= QRectF(point.x(), point.y() - 8, 1, 9)
-    return Diagram(result, tuple(cards), routes, bounds.adjusted(-MARGIN, -MARGIN, MARGIN, MARGIN))
+    return Diagram(result, tuple(cards), routes, bounds.adjusted(-MARGIN, -MARGIN, MARGIN, MARGIN), backward)
 
 
 def _widths(columns: int, room: float) -> tuple[int, int]:
@@ -97,16 +103,30 @@ def _widths(columns: int, room: float) -> tuple[int, int]:
     )
 
 
-def _columns(result: Result) -> list[int]:
+def _backward_crossings(result: Result) -> frozenset[Crossing]:
+    crossings, partition_of = result.placement.crossings, result.placement.partition_of
+    if not crossings or not result.graph.phases.any():
+        return frozenset()
+    edges = dataflow(result.graph).edges
+    source, target = partition_of[edges.source], partition_of[edges.target]
+    ahead = np.flatnonzero(
+        (source != target) & (result.graph.phases[edges.target] == Phase.FORWARD) & ~result.graph.constant[edges.source]
+    )
+    forward = set(zip(source[ahead].tolist(), target[ahead].tolist(), strict=True))
+    return frozenset(each for each in crossings if (each.source, each.target) not in forward)
+
+
+def _columns(result: Result, backward: frozenset[Crossing]) -> list[int]:
     """Longest paths, in an order that follows the first op of each partition where the edges allow."""
     count = len(result.placement.partitions)
     sources: list[list[int]] = [[] for _ in range(count)]
     for crossing in result.placement.crossings:
-        sources[crossing.target].append(crossing.source)
+        if crossing not in backward:
+            sources[crossing.target].append(crossing.source)
     columns: dict[int, int] = {}
     waiting = list(range(count))
     while waiting:
-        # Where none is ready there is a cycle, or a backward pass: the earliest in the plan goes first.
+        # Where none is ready there is a cycle: the earliest in the plan goes first.
         partition = next((each for each in waiting if all(source in columns for source in sources[each])), waiting[0])
         waiting.remove(partition)
         columns[partition] = max((columns[source] + 1 for source in sources[partition] if source in columns), default=0)

@@ -51,11 +51,12 @@ class DiagramPainter:
         for start, end in pairwise(points):
             middle = (start.x() + end.x()) / 2
             path.cubicTo(QPointF(middle, start.y()), QPointF(middle, end.y()), end)
-        self.painter.strokePath(path, QPen(color, 2 if color is theme.BAD else 1.2))
+        style = Qt.PenStyle.DashLine if route.crossing in self.diagram.backward else Qt.PenStyle.SolidLine
+        self.painter.strokePath(path, QPen(color, 2 if color is theme.BAD else 1.2, style))
         self._triangle([tip, tip + QPointF(back, -3.5), tip + QPointF(back, 3.5)], color)
 
     def _route_label(self, route: Route, color: QColor) -> None:
-        label = SIZE.format(route.crossing.bytes)
+        label = ("∇" if route.crossing in self.diagram.backward else "") + SIZE.format(route.crossing.bytes)
         width = width_of(label, 10) + 1
         box = QRectF(route.label_at.x() - width / 2, route.label_at.y() - 13, width, 12)
         self.painter.fillRect(box, theme.translucent(theme.PAPER, 0.85))

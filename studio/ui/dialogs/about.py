@@ -14,6 +14,7 @@ _GESTURES = [
     ("Drag onto a partition", "Join it, with what must come along"),
     ("… holding Shift", "Join it alone, valid or not"),
     ("Drag onto empty space", "Make a new partition"),
+    ("Drag a task along its row", "Change the launch order, within its dependencies"),
     ("Esc", "Cancel the drag"),
     ("Drag from empty space", "Select an area (timeline), or pan (graph)"),
     ("Ctrl+wheel, W, S", "Zoom"),
@@ -27,7 +28,8 @@ def show_shortcuts(parent: QWidget, shortcuts: list[tuple[str, str]]) -> None:
     dialog.setWindowTitle("Keys and gestures")
     row = QHBoxLayout(dialog)
     row.setSpacing(30)
-    for title, entries in (("Gestures", _GESTURES), ("Keys", shortcuts)):
+    half = (len(shortcuts) + 1) // 2
+    for title, entries in (("Gestures", _GESTURES), ("Keys", shortcuts[:half]), ("More keys", shortcuts[half:])):
         label = QLabel(facts_html(title, entries))
         row.addWidget(label)
         label.setAlignment(Qt.AlignmentFlag.AlignTop)

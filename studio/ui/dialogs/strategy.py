@@ -9,7 +9,7 @@ from studio.engine.partition.strategies import SPARSE_OPTIONS, Strategy
 from studio.model.errors import counted
 from studio.model.options import options_of
 from studio.ui.dialogs.form import FormDialog
-from studio.ui.forms import add_field
+from studio.ui.forms import add_field, enable_row
 
 
 class StrategyDialog(FormDialog[PartitionOptions]):
@@ -27,6 +27,4 @@ class StrategyDialog(FormDialog[PartitionOptions]):
 
     def _enable_sparse_options(self) -> None:
         for name in SPARSE_OPTIONS:
-            widget = self.fields[name].widget
-            for each in filter(None, (widget, self.form.labelForField(widget))):
-                each.setEnabled(self.fields["use_sparse"].read())
+            enable_row(self.form, self.fields[name], self.fields["use_sparse"].read())

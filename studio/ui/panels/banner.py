@@ -1,4 +1,4 @@
-"""A message across the top for what went wrong. It blocks nothing, and goes at the next edit."""
+"""A message across the top for what went wrong, or is worth knowing. It blocks nothing, and goes at the next edit."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QToolButton
@@ -23,11 +23,18 @@ class Banner(QFrame):
         row.addWidget(self.label, stretch=1)
         row.addWidget(dismiss, alignment=Qt.AlignmentFlag.AlignTop)
         self.setObjectName("banner")
-        background = theme.mixed(theme.BAD, theme.PAPER, 0.88).name()
-        self.setStyleSheet(f"#banner {{ background: {background}; border: 1px solid {theme.BAD.name()} }}")
+        self.is_error = False
         self.hide()
 
-    def tell(self, message: str) -> None:
-        half = MAX_LENGTH // 2
+    def tell(self, error: str) -> None:
+        self._show(error, is_error=True)
+
+    def note(self, remark: str) -> None:
+        self._show(remark, is_error=False)
+
+    def _show(self, message: str, is_error: bool) -> None:
+        self.is_error, color, half = is_error, theme.BAD if is_error else theme.ACCENT, MAX_LENGTH // 2
+        background = theme.mixed(color, theme.PAPER, 0.88).name()
+        self.setStyleSheet(f"#banner {{ background: {background}; border: 1px solid {color.name()} }}")
         self.label.setText(message if len(message) <= MAX_LENGTH else f"{message[:half]} … {message[-half:]}")
         self.show()

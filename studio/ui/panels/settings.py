@@ -2,30 +2,22 @@
 
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import QComboBox, QFormLayout, QFrame, QScrollArea, QSpinBox, QWidget
+from PySide6.QtWidgets import QFormLayout, QFrame, QLabel, QScrollArea, QSpinBox, QWidget
 
 from studio.formats.presets import preset_device, preset_names
 from studio.model.cluster import Device
-from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, PRECISIONS, Project
+from studio.model.project import Project
 from studio.ui import theme
 from studio.ui.document import Document
-from studio.ui.fields import choice_box, count_box, select_choice
+from studio.ui.fields import choice_box, count_box
+from studio.ui.panels.setting_fields import add_settings, show_settings
+from studio.ui.steps import is_training
 from studio.ui.text import plain_label, tooltip
 from studio.workflow.opening import Opened
 from studio.workflow.report import time_sources
 from studio.workflow.sizing import MAX_DIM, with_dims
-
-_TIMES = {"scaled": "Scaled", "measured": "Measured", "estimated": "Estimated"}
-_MEANINGS = {
-    "precision": "Replaces every floating-point type in the graph.",
-    "microbatches": "Requests, or microbatches, in flight. With several, the timeline shows a pipeline.",
-    "contexts": "How many sets of inputs and outputs each partition holds in memory.",
-    "times": "Scaled: the profile's times follow each device's speed and the current shapes. "
-    "Measured: they hold as they are. Estimated: the profile is left aside for the roofline.",
-}
 
 
 @cache
@@ -38,7 +30,6 @@ class SettingsPanel(QScrollArea):
         super().__init__()
         self._document = document
         self.dims: dict[str, QSpinBox] = {}
-        self.fields: dict[str, QSpinBox | QComboBox] = {}
         self.measured_on = choice_box({})
         self._ties: list[Device | None] = []
         self._summary = plain_label(color=theme.MUTED, wrap=True)
@@ -46,10 +37,7 @@ class SettingsPanel(QScrollArea):
         self._form = QFormLayout(page)
         self._form.setContentsMargins(8, 8, 8, 4)
         self._form.setVerticalSpacing(4)
-        self._add("Precision", "precision", choice_box({"": "As in the model", **{name: name for name in PRECISIONS}}))
-        self._add("Requests", "microbatches", count_box(MAX_MICROBATCHES))
-        self._add("Contexts", "contexts", count_box(MAX_CONTEXTS))
-        self._add("Op times", "times", choice_box(_TIMES))
+        self.fields = add_settings(self._form, document, ("precision", "microbatches", "contexts", "times"))
         self._form.addRow("Measured on", self.measured_on)
         self._form.addRow(self._summary)
         self.measured_on.setToolTip(tooltip("The device type that the profile is tied to; others get scaled times."))
@@ -62,22 +50,6 @@ class SettingsPanel(QScrollArea):
         document.opened.connect(self._make_dim_rows)
         document.changed.connect(self._refresh)
         document.failed.connect(self._refresh)
-
-    def _add(self, title: str, name: str, field: QSpinBox | QComboBox) -> None:
-        def change(value: Any) -> None:
-            self._document.edit(
-                f"Change {title.lower()}",
-                lambda project: replace(project, settings=replace(project.settings, **{name: value})),
-                supersedes=True,
-            )
-
-        self.fields[name] = field
-        field.setToolTip(tooltip(_MEANINGS[name]))
-        self._form.addRow(title, field)
-        if isinstance(field, QSpinBox):
-            field.valueChanged.connect(change)
-        else:
-            field.currentIndexChanged.connect(lambda _: change(field.currentData()))
 
     def _make_dim_rows(self) -> None:
         for box in self.dims.values():
@@ -111,17 +83,14 @@ class SettingsPanel(QScrollArea):
         if result is None:
             return
         project, profile = result.project, result.project.profile
-        values = [(box, project.dims[name]) for name, box in self.dims.items()]
-        for field, value in [
-            *values,
-            *((field, getattr(project.settings, name)) for name, field in self.fields.items()),
-        ]:
-            with QSignalBlocker(field):
-                if isinstance(field, QComboBox):
-                    select_choice(field, value)
-                elif field.value() != value and not self._document.has_waiting_edits:
-                    field.setValue(value)
-        self._form.setRowVisible(self.fields["times"], profile is not None)
+        show_settings(self.fields, self._document)
+        for name, box in self.dims.items():
+            if box.value() != project.dims[name] and not self._document.has_waiting_edits:
+                with QSignalBlocker(box):
+                    box.setValue(project.dims[name])
+        if isinstance(label := self._form.labelForField(self.fields["microbatches"].widget), QLabel):
+            label.setText("Microbatches" if is_training(project) else "Requests")
+        self._form.setRowVisible(self.fields["times"].widget, profile is not None)
         self._form.setRowVisible(self.measured_on, profile is not None)
         self.measured_on.setEnabled(project.settings.times == "scaled")
         if profile:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
-from PySide6.QtCore import QItemSelectionModel, QPoint, QSize, Qt
+from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QSize, Qt
 from PySide6.QtGui import QContextMenuEvent, QIcon, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
 from PySide6.QtWidgets import QApplication, QFrame, QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
 from studio.engine.outline import Branch, children
-from studio.model.arrays import NONE
+from studio.model.arrays import NONE, Flags
+from studio.model.errors import counted
 from studio.model.result import Result
 from studio.model.units import TIME
 from studio.ui import theme
@@ -31,6 +32,21 @@ def swatch(color: int) -> QIcon:
     return QIcon(square)
 
 
+@cache
+def _pin(color: int | None) -> QIcon:
+    """On a partition's colour, or on nothing."""
+    picture = QPixmap(24, 24)
+    picture.fill(Qt.GlobalColor.transparent if color is None else theme.partition_color(color, 0.3))
+    with QPainter(picture) as painter:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(QPen(theme.PINNED, 3))
+        painter.setBrush(theme.PINNED)
+        painter.drawLine(4, 20, 14, 10)
+        painter.drawEllipse(QPoint(15, 9), 4, 4)
+    picture.setDevicePixelRatio(2)
+    return QIcon(picture)
+
+
 class Node(QTreeWidgetItem):
     def __init__(self, key: Key, selection: Selection, time_us: float, target: Target, branch: Branch | None) -> None:
         super().__init__([key[-1], TIME.format(time_us)])
@@ -41,6 +57,11 @@ class Node(QTreeWidgetItem):
         self.setSizeHint(0, QSize(0, ROW_HEIGHT))
         if branch and not branch.is_op and len(branch.ops):
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+
+    def show_pins(self, pinned: Flags, color: int | None = None) -> None:
+        if count := int(pinned[self.selection.ops].sum()):
+            self.setIcon(0, _pin(color))
+            self.setToolTip(0, tooltip(f"{self.key[-1]}: {counted(count, 'op')} pinned"))
 
 
 def _nodes_under(item: QTreeWidgetItem) -> list[Node]:
@@ -150,6 +171,7 @@ class PlanTree(QTreeWidget):
                 time_us = result.source_time_us[chosen.ops].sum()
                 child = Node((*key, partition.name), chosen, time_us, OntoPartition(position), Branch("", chosen.ops))
                 child.setIcon(0, swatch(partition.color))
+                child.show_pins(result.project.plan.pinned, partition.color)
                 node.addChild(child)
         return node
 
@@ -164,7 +186,9 @@ class PlanTree(QTreeWidget):
         if result and node.branch and not node.childCount():
             for branch in children(result.project.graph, node.branch):
                 time_us = result.source_time_us[branch.ops].sum()
-                node.addChild(Node((*node.key, branch.label), Selection(branch.ops), time_us, node.target, branch))
+                child = Node((*node.key, branch.label), Selection(branch.ops), time_us, node.target, branch)
+                child.show_pins(result.project.plan.pinned)
+                node.addChild(child)
             self._restore(node)
 
     def _collapsed(self, node: Node) -> None:
@@ -185,19 +209,27 @@ class PlanTree(QTreeWidget):
             return
         selection = self._document.selection
         covered = partial(all_marked, self._document.result.project.graph, marks=self._document.marks)
+        rows, model = QItemSelection(), self.model()
+        waiting = [(self.invisibleRootItem(), self.rootIndex())]
+        while waiting:
+            parent, above = waiting.pop()
+            nodes = _nodes_under(parent)
+            chosen = [
+                (own.device, own.partition) == (selection.device, selection.partition)
+                if (own := node.selection).device != NONE or (own.partition != NONE and not len(own.ops))
+                else covered(own.ops)
+                for node in nodes
+            ]
+            # Neighbours go in as one range, since Qt compares every range with every other.
+            for first, beyond in np.flatnonzero(np.diff([False, *chosen, False])).reshape(-1, 2).tolist():
+                rows.select(model.index(first, 0, above), model.index(beyond - 1, 1, above))
+            waiting += [
+                (node, model.index(row, 0, above))
+                for row, node in enumerate(nodes)
+                if not chosen[row] and node.isExpanded()
+            ]
         self._syncing = True
-        self.clearSelection()
-        for node in self.nodes():
-            own, parent = node.selection, node.parent()
-            if own.device != NONE or (own.partition != NONE and not len(own.ops)):
-                chosen = (own.device, own.partition) == (selection.device, selection.partition)
-            else:
-                inside_chosen = isinstance(parent, Node) and (
-                    parent.isSelected() or (parent.selection.device == NONE and covered(parent.selection.ops))
-                )
-                chosen = covered(own.ops) and not inside_chosen
-            if chosen:
-                self.setCurrentItem(
-                    node, 0, QItemSelectionModel.SelectionFlag.Select | QItemSelectionModel.SelectionFlag.Rows
-                )
+        self.selectionModel().select(rows, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        if not rows.isEmpty():
+            self.selectionModel().setCurrentIndex(rows.first().topLeft(), QItemSelectionModel.SelectionFlag.NoUpdate)
         self._syncing = False

@@ -10,10 +10,10 @@ from studio.model.arrays import NONE, Flags, Floats, Ints
 from studio.model.result import Result
 from studio.model.timeline import COMPUTE, Activity
 from studio.ui.selection import Selection
+from studio.ui.steps import rank_count
 from studio.ui.text import tails
-
-TRANSFER_COLOR, COLLECTIVE_COLOR = -1, -2
-"""In `Row.color`, beside the partitions' palette indices."""
+from studio.ui.timeline.colors import NEUTRAL_COLOR, TRANSFER_COLOR, Coloring, task_colors, usual_coloring
+from studio.ui.timeline.exposure import Exposure
 
 
 class RowKind(Enum):
@@ -46,8 +46,14 @@ class Row:
 @dataclass(frozen=True, eq=False)
 class Chart:
     result: Result
-    devices: tuple[tuple[Row, ...], ...]
-    communication_colors: frozenset[int]
+    coloring: Coloring
+    devices: dict[int, tuple[Row, ...]]
+    """By position in the cluster. The idle devices beside one rank of many are left out."""
+    exposed: dict[int, Exposure]
+    colors: frozenset[int]
+    """Those that tasks have."""
+    ranks: int
+    """How many ranks alike this stands for, or 0."""
 
     def source_ops(self, tasks: Ints) -> Ints:
         return self.result.origin[self.result.timeline.tasks.op[tasks]]
@@ -65,7 +71,11 @@ class Chart:
         if row.kind is RowKind.LAYERS:
             graph = result.project.graph
             return tails(layer_labels(graph)[layers(graph).codes[self.source_ops(row.first[bar])]])
-        return result.task_name(task), result.task_kind(task)
+        name, kind = result.task_name(task), result.task_kind(task)
+        if "chunk_of" in result.graph.attributes.get(int(result.timeline.tasks.op[task]), {}) and "#" in name:
+            number = name[name.rindex("#") :]
+            return name, f"{kind} {number}", number
+        return name, kind
 
     def selection_at(self, row: Row, bar: int) -> Selection:
         partition, task = self.partition_at(row, bar), int(row.first[bar])
@@ -75,7 +85,7 @@ class Chart:
         if row.kind is RowKind.LAYERS:
             layer_of, members = layers(self.result.project.graph).codes, self.result.members[partition]
             return Selection(members[layer_of[members] == layer_of[op]])
-        return Selection(op, task=task)
+        return Selection.of_task(self.result, task)
 
     def selection_within(self, devices: list[int], start_us: float, end_us: float) -> Selection:
         """The ops that run on these devices in this time, those that take no time included."""
@@ -85,51 +95,59 @@ class Chart:
 
     def marked(self, row: Row, bars: Ints, marks: Flags) -> Flags:
         ends = marks[self.source_ops(row.first[bars])] & marks[self.source_ops(row.last[bars])]
+        if row.kind is RowKind.COMMUNICATION:
+            ops = self.result.timeline.tasks.op[row.first[bars]]
+            for at in np.flatnonzero(self.result.graph.having("fused")[ops]).tolist():
+                ends[at] = marks[self.result.source_ops(int(ops[at]))].any()
         return ends & np.not_equal(row.color[bars], TRANSFER_COLOR)
 
 
-def build_chart(result: Result) -> Chart:
-    devices = tuple(_device_rows(result, device) for device in range(len(result.devices)))
-    colors = (TRANSFER_COLOR, COLLECTIVE_COLOR)
-    used = (color for color in colors if any((row.color == color).any() for rows in devices for row in rows))
-    return Chart(result, devices, frozenset(used))
+def build_chart(result: Result, coloring: Coloring | None = None) -> Chart:
+    coloring, ranks = coloring or usual_coloring(result), rank_count(result)
+    shown = sorted(result.placement.partitions[0].devices) if ranks else range(len(result.devices))
+    devices = {device: _device_rows(result, device, coloring) for device in shown}
+    exposed = {device: Exposure.of(result.timeline, device) for device in shown}
+    used = np.unique(np.concatenate([row.color for rows in devices.values() for row in rows]))
+    return Chart(result, coloring, devices, exposed, frozenset(used.tolist()), ranks)
 
 
-def _device_rows(result: Result, device: int) -> tuple[Row, ...]:
+def _device_rows(result: Result, device: int, coloring: Coloring) -> tuple[Row, ...]:
     timeline, tasks = result.timeline, result.timeline.tasks
     lanes = [timeline.lanes[device * len(tasks.slots) + slot] for slot in range(len(tasks.slots))]
     lasting = [lane[tasks.duration[lane] > 0] for lane in lanes]
     computing = lasting[COMPUTE][tasks.activity[lasting[COMPUTE]] == Activity.COMPUTE]
     ops = tasks.op[computing]
     visit = tasks.microbatch[computing] * len(result.placement.partitions) + result.placement.partition_of[ops]
-    rows = [_runs(result, RowKind.PARTITIONS, computing, visit)]
+    colors = task_colors(result, computing, coloring)
+    if coloring == "phase":
+        colors[:] = NEUTRAL_COLOR  # A partition or a layer has ops of several phases.
+    rows = [_runs(result, RowKind.PARTITIONS, computing, visit, colors)]
     blocks = layers(result.project.graph)
     if len(blocks.names) > 1:
-        rows.append(
-            _runs(result, RowKind.LAYERS, computing, visit * len(blocks.names) + blocks.codes[result.origin[ops]])
-        )
+        key = visit * len(blocks.names) + blocks.codes[result.origin[ops]]
+        rows.append(_runs(result, RowKind.LAYERS, computing, key, colors))
     for slot, (name, lane) in enumerate(zip(tasks.slots, lasting, strict=True)):
         if slot == COMPUTE or len(lane):
             computes = slot == COMPUTE or (tasks.activity[lane] == Activity.COMPUTE).any()
             kind = RowKind.OPS if computes else RowKind.COMMUNICATION
-            rows.append(Row(kind, name, timeline.start[lane], timeline.end[lane], lane, lane, _colors(result, lane)))
+            rows.append(
+                Row(
+                    kind,
+                    name,
+                    timeline.start[lane],
+                    timeline.end[lane],
+                    lane,
+                    lane,
+                    task_colors(result, lane, coloring),
+                )
+            )
     return tuple(rows)
 
 
-def _runs(result: Result, kind: RowKind, lane: Ints, key: Ints) -> Row:
+def _runs(result: Result, kind: RowKind, lane: Ints, key: Ints, colors: Ints) -> Row:
     """One bar for each run of tasks with the same key; a wait ends a run."""
     start, end = result.timeline.start[lane], result.timeline.end[lane]
     begins = np.ones(len(lane), bool)
     begins[1:] = (key[1:] != key[:-1]) | (start[1:] > end[:-1])
     ends = np.roll(begins, -1)
-    return Row(kind, kind.value, start[begins], end[ends], lane[begins], lane[ends], _colors(result, lane[begins]))
-
-
-def _colors(result: Result, lane: Ints) -> Ints:
-    tasks = result.timeline.tasks
-    palette = np.array([partition.color for partition in result.project.plan.partitions])
-    activity = tasks.activity[lane]
-    of_communication = np.where(activity == Activity.TRANSFER, TRANSFER_COLOR, COLLECTIVE_COLOR)
-    return np.where(
-        activity == Activity.COMPUTE, palette[result.placement.partition_of[tasks.op[lane]]], of_communication
-    )
+    return Row(kind, kind.value, start[begins], end[ends], lane[begins], lane[ends], colors[begins])

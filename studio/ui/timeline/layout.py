@@ -1,5 +1,6 @@
 """Where the rows of a chart lie."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from studio.ui.text import width_of
@@ -9,7 +10,7 @@ RULER_HEIGHT = 22
 CAPTION_WIDTH = 66
 DEVICE_PADDING = 3
 _ROW_HEIGHTS = {RowKind.PARTITIONS: 15, RowKind.LAYERS: 15, RowKind.OPS: 14, RowKind.COMMUNICATION: 12}
-_MOST_STRETCH = 1.8
+_MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 2.6
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Layout:
     def height(self) -> int:
         return self.bands[-1].top + self.bands[-1].height
 
+    def of_devices(self, devices: Container[int]) -> list[Band]:
+        return [band for band in self.bands if band.device in devices]
+
     def at(self, y: float) -> tuple[Band | None, Strip | None]:
         band = next((band for band in self.bands if band.top <= y < band.top + band.height), None)
         strips = band.strips if band else ()
@@ -47,10 +51,10 @@ class Layout:
 def lay_out(chart: Chart, room: float) -> Layout:
     """Rows grow to use the height there is, within reason."""
     padding = 2 * DEVICE_PADDING * len(chart.devices)
-    natural = sum(_ROW_HEIGHTS[row.kind] for rows in chart.devices for row in rows)
-    stretch = min(max((room - padding) / natural, 1.0), _MOST_STRETCH)
+    natural = sum(_ROW_HEIGHTS[row.kind] for rows in chart.devices.values() for row in rows)
+    stretch = min(max((room - padding) / natural, 1.0), _MOST_STRETCH_OF_ONE_RANK if chart.ranks else _MOST_STRETCH)
     bands, y = [], 0
-    for device, rows in enumerate(chart.devices):
+    for device, rows in chart.devices.items():
         top, strips = y, []
         y += DEVICE_PADDING
         for row in rows:
@@ -59,4 +63,4 @@ def lay_out(chart: Chart, room: float) -> Layout:
         y += DEVICE_PADDING
         bands.append(Band(device, top, y - top, tuple(strips)))
     names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
-    return Layout(tuple(bands), int(min(max(names, 76), 170)) + CAPTION_WIDTH + 18)
+    return Layout(tuple(bands), int(min(max(names, 96 if chart.ranks else 76), 170)) + CAPTION_WIDTH + 18)

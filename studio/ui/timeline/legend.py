@@ -4,8 +4,10 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainter
 
 from studio.ui import theme
+from studio.ui.steps import PHASE_NAMES
 from studio.ui.text import draw_text, width_of
-from studio.ui.timeline.chart import COLLECTIVE_COLOR, TRANSFER_COLOR, Chart
+from studio.ui.timeline.chart import Chart
+from studio.ui.timeline.colors import ALL_TO_ALL_COLOR, COLLECTIVE_COLOR, PHASE_COLORS, TRANSFER_COLOR, bar_color
 
 LINE_HEIGHT = 20
 _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
@@ -13,20 +15,19 @@ _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
 Entry = tuple[str, QColor | None]
 
 
-def bar_color(index: int, tint: float = 0.0) -> QColor:
-    if index < 0:
-        return theme.TRANSFER if index == TRANSFER_COLOR else theme.COLLECTIVE
-    return theme.partition_color(index, tint)
-
-
 def entries(chart: Chart) -> list[Entry]:
     """An entry with no colour is a heading."""
-    talk: list[Entry] = [
-        (name, bar_color(index))
-        for name, index in (("transfer", TRANSFER_COLOR), ("collective", COLLECTIVE_COLOR))
-        if index in chart.communication_colors
-    ]
-    compute: list[Entry] = [(part.name, bar_color(part.color)) for part in chart.result.project.plan.partitions]
+    plan = chart.result.project.plan
+    kinds = {TRANSFER_COLOR: "transfer", ALL_TO_ALL_COLOR: "all-to-all"}
+    kinds[COLLECTIVE_COLOR] = "other collective" if ALL_TO_ALL_COLOR in chart.colors else "collective"
+    talk: list[Entry] = [(name, bar_color(index)) for index, name in kinds.items() if index in chart.colors]
+    if any(len(exposure.start) for exposure in chart.exposed.values()):
+        talk.append(("exposed", theme.EXPOSED))
+    compute: list[Entry] = [("pinned", theme.PINNED)] if plan.pinned.any() else []
+    if chart.coloring == "phase":
+        compute += [(PHASE_NAMES[phase], bar_color(at)) for phase, at in PHASE_COLORS.items() if at in chart.colors]
+    else:
+        compute += [(part.name, bar_color(part.color)) for part in plan.partitions]
     return [*([("Communication:", None), *talk] if talk else []), ("Compute:", None), *compute]
 
 

@@ -7,6 +7,7 @@ from PySide6.QtGui import QColor, QPainter, QPen
 from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
 from studio.model.units import TIME
 from studio.ui import theme
+from studio.ui.reordering import Slot
 from studio.ui.text import draw_text, width_of
 from studio.ui.timeline import legend
 from studio.ui.timeline.bars import visible_bars
@@ -15,6 +16,7 @@ from studio.ui.timeline.layout import RULER_HEIGHT, Strip
 from studio.ui.timeline.painter import TimelinePainter
 
 _ADVICE = "Drag a layer onto another device  ·  Ctrl+wheel or W/S zooms  ·  Shift+drag or A/D pans"
+_ADVICE_FOR_ONE_RANK = "Drag a task along its row to reorder it  ·  Ctrl+wheel or W/S zooms"
 
 
 def previous_end(lanes: TimelinePainter, makespan: float) -> None:
@@ -42,14 +44,29 @@ def sweep(lanes: TimelinePainter, box: QRectF) -> None:
 
 def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
     if isinstance(target, OntoDevice):
-        _highlight(lanes.painter, lanes.band_box(lanes.layout.bands[target.device]).adjusted(1, 1, -1, -1))
+        for band in lanes.layout.of_devices([target.device]):
+            _highlight(lanes.painter, lanes.band_box(band).adjusted(1, 1, -1, -1))
     elif isinstance(target, OntoPartition):
         result = lanes.chart.result
-        for device in result.placement.partitions[target.partition].devices:
-            strip = next(strip for strip in lanes.layout.bands[device].strips if strip.row.kind is RowKind.PARTITIONS)
+        for band in lanes.layout.of_devices(result.placement.partitions[target.partition].devices):
+            strip = next(strip for strip in band.strips if strip.row.kind is RowKind.PARTITIONS)
             bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
             partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
             lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.ACCENT, 3))
+
+
+def launch_slot(lanes: TimelinePainter, strip: Strip, slot: Slot) -> None:
+    """What the task cannot reach is veiled, and a caret shows where it would go."""
+    scale, painter = lanes.scale, lanes.painter
+    for start, end in ((scale.start, slot.earliest_us), (slot.latest_us, scale.end)):
+        painter.fillRect(lanes.strip_box(strip, start, end), theme.translucent(theme.PAPER, 0.75))
+    if (allowed := lanes.strip_box(strip, slot.earliest_us, slot.latest_us)).width():
+        _highlight(painter, allowed)
+    if slot.at_us is not None and scale.start <= slot.at_us <= scale.end:
+        place = lanes.strip_box(strip, slot.at_us, slot.at_us)
+        painter.fillRect(place.adjusted(-1.5, -4, 1.5, 4), theme.INK)
+        for y in (place.top() - 6, place.bottom() + 4):
+            painter.fillRect(QRectF(place.left() - 5, y, 10, 2), theme.INK)
 
 
 def footer(painter: QPainter, chart: Chart, box: QRectF, dragging: bool, is_target: bool) -> None:
@@ -61,8 +78,9 @@ def footer(painter: QPainter, chart: Chart, box: QRectF, dragging: bool, is_targ
         draw_text(painter, box, "Drop here for a new partition", theme.ACCENT, 0.5)
         return
     end = legend.paint_legend(painter, legend.wrapped(legend.entries(chart), box.width() - 16, 1), 8, box.top())
-    if end + width_of(_ADVICE, 10) + 24 < box.width():
-        draw_text(painter, box.adjusted(0, 0, -8, 0), _ADVICE, theme.MUTED, 1, 10)
+    advice = _ADVICE_FOR_ONE_RANK if chart.ranks else _ADVICE
+    if end + width_of(advice, 10) + 24 < box.width():
+        draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.MUTED, 1, 10)
 
 
 def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) -> None:

@@ -13,12 +13,13 @@ from studio.ui import theme
 from studio.ui.text import draw_text, first_to_fit, width_of
 from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
 from studio.ui.timeline.chart import Chart, RowKind
+from studio.ui.timeline.colors import COMMUNICATION_COLORS, bar_color
 from studio.ui.timeline.layout import CAPTION_WIDTH, DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
-from studio.ui.timeline.legend import bar_color
 from studio.ui.timeline.scale import TimeScale
 
 _TINTS = {RowKind.PARTITIONS: 0.0, RowKind.LAYERS: 0.55, RowKind.OPS: 0.3, RowKind.COMMUNICATION: 0.0}
 _LABEL_FROM = 12
+_EDGE = 3
 _SHORTEN_FROM = 60
 
 
@@ -56,6 +57,8 @@ class TimelinePainter:
             self.painter.drawLine(self.upright(time_us, self.area.top() + RULER_HEIGHT, lanes_end))
         for band in shown:
             self._gutter(band)
+            computing = next(strip for strip in band.strips if strip.row.kind is RowKind.OPS)
+            self._exposed(band, computing)
             for strip in band.strips:
                 self._strip(strip)
         self._ruler(ticks)
@@ -66,6 +69,11 @@ class TimelinePainter:
 
     def band_box(self, band: Band) -> QRectF:
         return QRectF(self.area.left(), self._origin + band.top, self.area.width(), band.height)
+
+    def strip_box(self, strip: Strip, start_us: float, end_us: float) -> QRectF:
+        """As far as it is in sight."""
+        left, right = (self.scale.x(min(max(at, self.scale.start), self.scale.end)) for at in (start_us, end_us))
+        return QRectF(left, self._origin + strip.top, right - left, strip.height - 1)
 
     def outline(self, strip: Strip, bars: Bars, pen: QPen) -> None:
         self.painter.setPen(pen)
@@ -94,14 +102,35 @@ class TimelinePainter:
         draw_text(self.painter, QRectF(left, top, room, 16), name, theme.INK, pixels=12, bold=True)
         load = result.devices[band.device].load_us
         lines = [f"load {TIME.format(load)}" if load else "idle"]
-        if load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
+        if self.chart.ranks:
+            lines.append(f"one rank of {self.chart.ranks:,}")
+        elif load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
             lines.append("bottleneck")
         for number, line in enumerate(lines):
-            color = theme.WARNING if number else theme.MUTED
+            color = theme.WARNING if number and not self.chart.ranks else theme.MUTED
             draw_text(self.painter, QRectF(left, top + 15 + 13 * number, room, 13), line, color, pixels=10)
         for strip in band.strips:
             box = QRectF(self.scale.left - CAPTION_WIDTH - 6, self._origin + strip.top, CAPTION_WIDTH, strip.height - 1)
             draw_text(self.painter, box, strip.row.caption, theme.MUTED, align=1, pixels=10)
+
+    def _exposed(self, band: Band, strip: Strip) -> None:
+        """In the gaps of the compute row, which is where the time is lost."""
+        exposure, top = self.chart.exposed[band.device], self._origin + strip.top
+        bars = visible_bars(exposure.start, exposure.end, self.scale, self.density)
+        if len(bars.index):
+            bars = bars.joined(np.zeros(len(bars.index), bool))
+            self.painter.setPen(Qt.PenStyle.NoPen)
+            self.painter.setBrush(theme.mixed(theme.EXPOSED, theme.PAPER, 0.82))
+            self._draw(bars.left, bars.right - bars.left, top, strip.height)
+            self.painter.setBrush(theme.EXPOSED)
+            self._draw(bars.left, bars.right - bars.left, top + strip.height - _EDGE, _EDGE)
+
+    def _pins(self, strip: Strip, bars: Bars) -> None:
+        pinned = self.chart.result.project.plan.pinned
+        if strip.row.kind is RowKind.OPS and pinned.any():
+            held = bars.where(self.chart.marked(strip.row, bars.index, pinned))
+            self.painter.setBrush(theme.PINNED)
+            self._draw(held.left, held.right - held.left, self._origin + strip.top, _EDGE)
 
     def _strip(self, strip: Strip) -> None:
         row, top = strip.row, self._origin + strip.top
@@ -115,7 +144,13 @@ class TimelinePainter:
         for color in set(colors.tolist()):  # At a high density, a lone transfer of one column would be too faint.
             same = gapped.where(colors == color)
             self.painter.setBrush(bar_color(color, _TINTS[row.kind]))
-            self._draw(same.left, np.maximum(same.right - same.left, 1.0 if color < 0 else 0.0), top, strip.height - 1)
+            self._draw(
+                same.left,
+                np.maximum(same.right - same.left, float(color in COMMUNICATION_COLORS)),
+                top,
+                strip.height - 1,
+            )
+        self._pins(strip, bars)
         self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
         if self.marks is not None:
             marked = bars.where(self.chart.marked(row, bars.index, self.marks))
@@ -130,7 +165,7 @@ class TimelinePainter:
             room, choices = right - left - 4, self.chart.labels(row, bar)
             label = first_to_fit(choices, room, pixels)
             if label or room >= _SHORTEN_FROM:
-                color = theme.PAPER if row.color[bar] < 0 else theme.INK
+                color = theme.PAPER if row.color[bar] in COMMUNICATION_COLORS else theme.INK
                 draw_text(
                     self.painter,
                     QRectF(left + 1.5, top, room, strip.height - 1),

@@ -9,10 +9,12 @@ from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QFrame, QToolTi
 
 from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
 from studio.model.arrays import NONE
+from studio.model.recipe import HandMove
 from studio.model.timeline import Activity
 from studio.ui import facts, theme
 from studio.ui.document import Document
 from studio.ui.drag import ADDING_KEYS, Dragging, Grip, edge_push
+from studio.ui.reordering import movable_task, move_to_time
 from studio.ui.selection import Selection
 from studio.ui.text import draw_text, facts_html
 from studio.ui.timeline import legend, overlays
@@ -26,6 +28,8 @@ from studio.ui.timeline.span import Span
 ZOOM_STEP = 1.3
 PAN_STEP = 0.12
 REACH_PIXELS = 3
+STRAY_PIXELS = 6
+"""How far a drag along a stream may leave its row."""
 SCROLL_STEPS = 1_000_000
 
 
@@ -43,7 +47,7 @@ class TimelineView(QAbstractScrollArea):
         self.span = Span()
         self.rows: Layout | None = None
         self._document, self._grip = document, Grip(document, dragging)
-        self._backdrop = Backdrop()
+        self._backdrop, self._drag = Backdrop(), dragging
         self._hover = Hit()
         self._pointer_x: float | None = None
         self._pan_from: QPointF | None = None
@@ -58,6 +62,7 @@ class TimelineView(QAbstractScrollArea):
         self.viewport().setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.horizontalScrollBar().actionTriggered.connect(self._scrolled_sideways)
         dragging.sites.append(self)
+        dragging.slot_changed.connect(self.viewport().update)
         document.opened.connect(self._start_afresh)
         document.selection_changed.connect(self._reveal_selection)
         document.changed.connect(self._changed)
@@ -116,10 +121,16 @@ class TimelineView(QAbstractScrollArea):
         bar = strip.row.bar_at(scale.time(point.x()), REACH_PIXELS * scale.us_per_pixel) if strip else NONE
         return Hit(band, strip, bar)
 
-    def target_at(self, point: QPoint) -> Target | None:
+    def target_at(self, point: QPoint) -> Target | HandMove | None:
         hit = self.hit(QPointF(point))
         if self.chart is None or point.y() < RULER_HEIGHT:
             return None
+        if (
+            (own := self._strip_of_task())
+            and not hit.in_gutter
+            and -STRAY_PIXELS <= point.y() - self.y_of(own.top) < own.height + STRAY_PIXELS
+        ):
+            return move_to_time(self.chart.result, self._document.selection.task, self.scale.time(point.x()))
         if hit.strip and hit.strip.row.kind is RowKind.PARTITIONS and hit.bar != NONE:
             return OntoPartition(self.chart.partition_at(hit.strip.row, hit.bar))
         return OntoDevice(hit.band.device) if hit.band else OntoNothing()
@@ -133,6 +144,8 @@ class TimelineView(QAbstractScrollArea):
     def scroll_towards(self, point: QPoint) -> None:
         bar, lanes = self.verticalScrollBar(), QRect(0, 0, self.viewport().width(), self._lanes_bottom())
         bar.setValue(bar.value() + edge_push(point, lanes).y() * bar.singleStep())
+        if self._drag.slot and (push := edge_push(point, lanes.adjusted(int(self.scale.left), 0, 0, 0)).x()):
+            self.show_span(self.span.panned(push * PAN_STEP / 4 * self.span.length))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self.viewport()) as painter:
@@ -156,6 +169,8 @@ class TimelineView(QAbstractScrollArea):
             if self._sweep:
                 overlays.sweep(lanes, QRectF(*self._sweep).normalized())
             overlays.drop_target(lanes, self._target)
+            if self._drag.slot and (own := self._strip_of_task()):
+                overlays.launch_slot(lanes, own, self._drag.slot)
             painter.setClipping(False)
             footer = QRectF(0, area.bottom(), whole.width(), legend.LINE_HEIGHT)
             overlays.footer(painter, self.chart, footer, self._dragging, isinstance(self._target, OntoNothing))
@@ -235,6 +250,16 @@ class TimelineView(QAbstractScrollArea):
     def _lanes_bottom(self) -> int:
         return self.viewport().height() - legend.LINE_HEIGHT
 
+    def _strip_of_task(self) -> Strip | None:
+        """The row along which the selected task can be dragged."""
+        task = movable_task(self._document)
+        if self.chart is None or self.rows is None or task == NONE:
+            return None
+        tasks = self.chart.result.timeline.tasks
+        caption = tasks.slots[tasks.stream[task] % len(tasks.slots)]
+        strips = (strip for band in self.rows.of_devices([tasks.device[task]]) for strip in band.strips[::-1])
+        return next((strip for strip in strips if strip.row.caption == caption), None)
+
     def _start_afresh(self) -> None:
         self.verticalScrollBar().setValue(0)
         self.fit()
@@ -247,7 +272,7 @@ class TimelineView(QAbstractScrollArea):
         result = self.chart.result
         held = np.unique(result.source_partition[selection.ops[~result.project.graph.constant[selection.ops]]])
         devices = {device for partition in held for device in result.placement.partitions[partition].devices}
-        bands = [self.rows.bands[at] for at in (devices if selection.device == NONE else [selection.device])]
+        bands = self.rows.of_devices(devices if selection.device == NONE else [selection.device])
         now = bar.value()
         stops = [min(max(now, band.top + band.height - bar.pageStep()), band.top) for band in bands]
         bar.setValue(min(stops, key=lambda stop: abs(stop - now), default=now))

@@ -1,0 +1,1 @@
+"""Time against size for each collective."""

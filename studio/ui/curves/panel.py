@@ -1,0 +1,118 @@
+"""The plot of each collective, and the files that its curve comes from."""
+
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+
+from studio.model.curve import CURVE_KINDS, Samples
+from studio.model.errors import counted
+from studio.ui import theme
+from studio.ui.curves.plot import CurvePlot
+from studio.ui.curves.series import Series, series_by_kind
+from studio.ui.document import Document
+from studio.ui.fields import choice_box, select_choice
+from studio.ui.files import Files
+from studio.ui.panels.listing import Listing
+from studio.ui.text import plain_label
+from studio.ui.worker import Worker
+
+SIDE_WIDTH = 240
+_NAMES = {kind: name for name, kind in CURVE_KINDS.items()}
+
+
+class CurvesPanel(QWidget):
+    """It has a worker of its own, so that an edit never waits for this."""
+
+    def __init__(self, document: Document, files: Files) -> None:
+        super().__init__()
+        self.worker = Worker(self)
+        self.plot: CurvePlot | None = None
+        """Made when it is first needed, to keep the start quick."""
+        self.kind = choice_box({kind: kind for kind in _NAMES})
+        self.kind.setAccessibleName("Collective")
+        self.summary = plain_label(color=theme.MUTED, wrap=True)
+        self.summary.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.listed = Listing("Curve files", ("File", "Points"), "Add a CSV, or the output of nccl-tests.")
+        self.listed.setHeaderHidden(True)
+        self.listed.setMinimumHeight(44)
+        self.add, self.remove = QPushButton("Add File…"), QPushButton("Remove")
+        self._document = document
+        self._series: dict[str, Series] = {}
+        self._samples: list[Samples] = []
+        self._kind_is_chosen = False
+        self._row = QHBoxLayout(self)
+        self._arrange()
+        self.kind.currentIndexChanged.connect(self._show_kind)
+        self.add.clicked.connect(lambda: files.choose_curves(_NAMES[self.kind.currentData()]))
+        self.remove.clicked.connect(self._remove)
+        document.opened.connect(self._start_afresh)
+        document.changed.connect(self._refresh)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def _arrange(self) -> None:
+        side, buttons = QWidget(), QHBoxLayout()
+        side.setFixedWidth(SIDE_WIDTH)
+        column = QVBoxLayout(side)
+        column.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.kind, self.summary):
+            column.addWidget(widget)
+        column.addWidget(self.listed, 1)
+        column.addLayout(buttons)
+        buttons.addWidget(self.add)
+        buttons.addWidget(self.remove)
+        self._row.setContentsMargins(8, 6, 6, 6)
+        self._row.addWidget(side, alignment=Qt.AlignmentFlag.AlignLeft)
+        self.setFocusProxy(self.kind)
+
+    def _start_afresh(self) -> None:
+        self._kind_is_chosen = False
+
+    def _refresh(self) -> None:
+        if not self.isVisible():
+            return
+        result = self._document.result
+        self.setEnabled(result is not None)
+        self.worker.drop_pending()
+        if result:
+            self.worker.submit(partial(series_by_kind, result), self._show, self.summary.setText)
+
+    def _show(self, series: dict[str, Series]) -> None:
+        """A model starts at the collective that takes most of its time."""
+        self._series, kind = series, self.kind.currentData()
+        if not self._kind_is_chosen or kind not in series:
+            kind = max(series, key=lambda each: series[each].messages[:, 1].sum())
+        self._kind_is_chosen = True
+        with QSignalBlocker(self.kind):
+            self.kind.clear()
+            for each, own in series.items():
+                self.kind.addItem(f"{each} ({len(own.messages)})" if len(own.messages) else each, each)
+            select_choice(self.kind, kind)
+        self._show_kind()
+
+    def _show_kind(self) -> None:
+        kind, result = self.kind.currentData(), self._document.result
+        if result is None or kind not in self._series:
+            return
+        if self.plot is None:
+            self.plot = CurvePlot()
+            self._row.addWidget(self.plot, 1)
+        self.plot.show_series(self._series[kind])
+        self.summary.setText(self._series[kind].summary)
+        self._samples = [samples for samples in result.project.curves if samples.kind == kind]
+        self.listed.clear()
+        for samples in self._samples:
+            self.listed.setCurrentItem(self.listed.add_row((samples.name, counted(len(samples.points), "point"))))
+        self.add.setEnabled(kind in _NAMES)
+        self.remove.setEnabled(bool(self._samples))
+
+    def _remove(self) -> None:
+        gone = self._samples[self.listed.currentIndex().row()]
+        self._document.edit(
+            f"Remove {gone.name}",
+            lambda project: replace(project, curves=tuple(each for each in project.curves if each != gone)),
+        )

@@ -1,0 +1,54 @@
+"""The colour of each bar, as a number: a partition's palette index, or one of the negative codes here."""
+
+from typing import Literal
+
+import numpy as np
+from PySide6.QtGui import QColor
+
+from studio.model.arrays import Ints
+from studio.model.graph import Phase
+from studio.model.result import Result
+from studio.model.timeline import Activity
+from studio.ui import theme
+from studio.ui.steps import is_training
+
+Coloring = Literal["partition", "phase"]
+
+TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_COLOR = range(-1, -6, -1)
+PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
+_PHASE_PALETTE = (0, 1, 2, 7)
+"""The palette's pink is passed over, as it is too like exposed time."""
+COMMUNICATION_COLORS = {
+    TRANSFER_COLOR: theme.TRANSFER,
+    COLLECTIVE_COLOR: theme.COLLECTIVE,
+    ALL_TO_ALL_COLOR: theme.ALL_TO_ALL,
+}
+
+
+def usual_coloring(result: Result) -> Coloring:
+    return "phase" if is_training(result.project) and len(result.placement.partitions) == 1 else "partition"
+
+
+def task_colors(result: Result, lane: Ints, coloring: Coloring) -> Ints:
+    tasks, graph = result.timeline.tasks, result.graph
+    ops, activity = tasks.op[lane], tasks.activity[lane]
+    if coloring == "phase":
+        colors = _FIRST_PHASE_COLOR - graph.phases[ops].astype(np.int64)
+    else:
+        palette = np.array([partition.color for partition in result.project.plan.partitions])
+        colors = palette[result.placement.partition_of[ops]]
+    colors[activity == Activity.TRANSFER] = TRANSFER_COLOR
+    if (collective := activity == Activity.COLLECTIVE).any():
+        exchanges = graph.kinds.among(["AllToAll"])[ops[collective]]
+        colors[collective] = np.where(exchanges, ALL_TO_ALL_COLOR, COLLECTIVE_COLOR)
+    return colors
+
+
+def bar_color(index: int, tint: float = 0.0) -> QColor:
+    if index >= 0:
+        return theme.partition_color(index, tint)
+    if index in COMMUNICATION_COLORS:
+        return COMMUNICATION_COLORS[index]
+    if index == NEUTRAL_COLOR:
+        return theme.mixed(theme.BORDER, theme.PAPER, tint / 2)
+    return theme.partition_color(_PHASE_PALETTE[_FIRST_PHASE_COLOR - index], tint)
