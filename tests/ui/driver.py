@@ -75,6 +75,10 @@ def click(window, point, keys=PLAIN, button=LEFT):
     wait_idle(window)
 
 
+def click_on(window, widget):
+    click(window, widget.mapTo(window, widget.rect().center()))
+
+
 def double_click(window, point):
     QTest.mouseDClick(window.windowHandle(), LEFT, PLAIN, point)
     wait_idle(window)
@@ -235,3 +239,7 @@ def tree_row(window, label):
     assert nodes, f"the tree does not show {label}"
     window.tree.scrollToItem(nodes[0])
     return _in_window(window, window.tree, window.tree.visualItemRect(nodes[0]).center())
+
+
+def row(window, listing, position):
+    return _in_window(window, listing, listing.visualItemRect(listing.topLevelItem(position)).center())

@@ -45,9 +45,8 @@ class AddDevicesDialog(FormDialog[tuple[Device, int]]):
     def _describe(self) -> None:
         device = preset_device(self.preset.currentData())
         rates = ", ".join(f"{COMPUTE.format(rate)} {dtype}" for dtype, rate in device.speed.compute)
-        self._figures.setText(
-            f"{device.backend}, {SIZE.format(device.memory)} at {BANDWIDTH.format(device.speed.dram_bandwidth)}\n{rates}"
-        )
+        memory = f"{SIZE.format(device.memory)} at {BANDWIDTH.format(device.speed.dram_bandwidth)}"
+        self._figures.setText(f"{device.backend}, {memory}\n{rates}")
         self.efficiency.setValue(round(device.speed.efficiency * 100))
 
 

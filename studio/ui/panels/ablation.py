@@ -6,7 +6,7 @@ from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.optimising import Optimising, is_scheduled_as
-from studio.ui.panels.listing import Listing
+from studio.ui.panels.listing import ROW_HEIGHT, Listing
 
 _ROWS = 4
 
@@ -19,7 +19,7 @@ class AblationTable(Listing):
             "Compare shows what dW scheduling, chunking and fusion each gain.",
         )
         self._document, self._optimising = document, optimising
-        self.setFixedHeight(self.header().sizeHint().height() + _ROWS * (self.fontMetrics().height() + 3) + 4)
+        self.setFixedHeight(self.header().sizeHint().height() + _ROWS * ROW_HEIGHT + 2 * self.frameWidth())
         self.itemClicked.connect(self._apply)
         self.itemActivated.connect(self._apply)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from studio.ui import theme
 from studio.ui.text import tooltip
+
+ROW_HEIGHT = 18
 
 
 class Listing(QTreeWidget):
@@ -29,6 +31,7 @@ class Listing(QTreeWidget):
 
     def add_row(self, cells: Sequence[str], tip: str = "") -> QTreeWidgetItem:
         item = QTreeWidgetItem(self, list(cells))
+        item.setSizeHint(0, QSize(0, ROW_HEIGHT))
         item.setToolTip(0, tooltip(tip or cells[0]))
         for column in range(1, len(cells)):
             item.setTextAlignment(column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)

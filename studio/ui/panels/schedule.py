@@ -70,6 +70,7 @@ class SchedulePanel(QScrollArea):
 
     def _arrange(self) -> None:
         buttons = QHBoxLayout()
+        buttons.setSpacing(6)
         buttons.addWidget(self.optimise)
         buttons.addWidget(self.cancel)
         for row in (buttons, self.bar, self._status):

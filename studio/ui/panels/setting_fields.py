@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QFormLayout
+from PySide6.QtWidgets import QFormLayout, QLineEdit
 
 from studio.model.errors import InputError
 from studio.model.options import options_of
@@ -19,6 +19,8 @@ def add_setting(form: QFormLayout, document: Document, name: str) -> Field:
     field = add_field(form, options_of(Settings)[name], getattr(Settings(), name))
 
     def edited(*_: object) -> None:
+        if isinstance(field.widget, QLineEdit) and not field.widget.isModified():
+            return  # It only lost the focus.
         try:
             change_setting(document, name, field.read())
         except InputError as error:

@@ -10,7 +10,7 @@ RULER_HEIGHT = 22
 CAPTION_WIDTH = 66
 DEVICE_PADDING = 3
 _ROW_HEIGHTS = {RowKind.PARTITIONS: 15, RowKind.LAYERS: 15, RowKind.OPS: 14, RowKind.COMMUNICATION: 12}
-_MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 2.6
+_MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 3.6
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def lay_out(chart: Chart, room: float) -> Layout:
         top, strips = y, []
         y += DEVICE_PADDING
         for row in rows:
-            strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * stretch)))
+            own = min(stretch, _MOST_STRETCH) if row.kind in (RowKind.PARTITIONS, RowKind.LAYERS) else stretch
+            strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * own)))
             y += strips[-1].height
         y += DEVICE_PADDING
         bands.append(Band(device, top, y - top, tuple(strips)))
