@@ -4,14 +4,64 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from studio.engine.cost.times import costs
+from studio.model.cluster import Cluster
+from studio.model.errors import listing
+from studio.model.graph import Phase
 from studio.model.result import Result
 from studio.model.timeline import TimeSource
 
 
 def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
-    """Making a device faster must never silently do nothing."""
-    if previous is None:
+    """Making a device or a link faster must never silently do nothing."""
+    if previous is not None:
+        yield from _ignored_rates(result, previous)
+        yield from _ignored_links(result, previous)
+
+
+def idle_settings(result: Result) -> Iterator[str]:
+    """Settings and curves that find nothing to act on in this step."""
+    project, graph, settings = result.project, result.graph, result.project.settings
+    has_own_backward = bool((project.graph.phases != Phase.FORWARD).any())
+    added = np.count_nonzero(graph.is_collective & graph.having("derived_from"))
+    if settings.data_parallel > 1 and not added:
+        yield "Data parallelism added nothing: the graph has no weight gradient that is not already reduced."
+    elif settings.train and has_own_backward and not added:
+        yield "No backward pass was derived, since the graph gives its own phases."
+    if settings.sharded_optimizer and (settings.data_parallel == 1 or has_own_backward):
+        yield "The optimizer is not sharded: that takes a forward graph and two or more data-parallel replicas."
+    if settings.bucket and not graph.kinds.among(["AllReduce", "ReduceScatter"]).any():
+        yield "The bucket size changes nothing, since there are no gradient reductions."
+    elif not settings.bucket and settings.bucket_rule != "lancet":
+        yield "The bucket rule changes nothing without a bucket size."
+    for kind in dict.fromkeys(samples.kind for samples in project.curves):
+        if not graph.kinds.among([kind]).any():
+            yield f"The curve for {kind} changes nothing, since the step has no {kind}."
+
+
+def _ignored_links(result: Result, previous: Result) -> Iterator[str]:
+    def links(cluster: Cluster) -> tuple[object, ...]:
+        return cluster.link, cluster.network, cluster.overrides
+
+    tasks = result.timeline.tasks
+    is_edit = result.project.graph is previous.project.graph
+    if not is_edit or links(result.project.cluster) == links(previous.project.cluster):
         return
+    if not np.array_equal(tasks.duration, previous.timeline.tasks.duration):
+        return
+    graph, curves = result.graph, costs(result.project.graph, result.project).comm.curves
+    measured = [kind for kind in curves if graph.kinds.among([kind]).any()]
+    if measured:
+        yield f"No time changed: the times of {listing(measured)} come from measurements or a curve, not from the link."
+    elif (result.op_time_source[graph.is_collective] <= TimeSource.STATED).any():
+        yield "No time changed: the collectives' times are given, and they hold on any link."
+    elif graph.is_collective.any() or (tasks.tensor >= 0).any():
+        yield "No time changed: that link does not bound any transfer or collective."
+    else:
+        yield "No time changed, since nothing is sent between devices."
+
+
+def _ignored_rates(result: Result, previous: Result) -> Iterator[str]:
     old = {device.id: device.speed for device in previous.project.cluster.devices}
     devices = result.project.cluster.devices
     changed = [position for position, device in enumerate(devices) if old.get(device.id, device.speed) != device.speed]

@@ -69,14 +69,14 @@ def test_an_axis_is_legal_exactly_where_chunks_give_the_same_numbers(kind, attri
     assert ([axes.of_tensor[1]] if axes.allows(2)[0] else []) == list(filter(joins_along, range(whole.ndim)))
 
 
-def moe_block(**settings):
+def moe_block(batch=64, axis=0, **settings):
     names = ["x", "pre", "there", "expert", "back", "post"]
     ops = [
         timed(name, before, 40, "AllToAll" if name in ("there", "back") else "Relu") for before, name in pairwise(names)
     ]
     return one_rank(
         ops,
-        [Tensor("x", (64, 8), role=Role.INPUT, batch_axis=0), *(Tensor(name, (64, 8)) for name in names[1:])],
+        [Tensor("x", (batch, 8), role=Role.INPUT, batch_axis=axis), *(Tensor(name, (batch, 8)) for name in names[1:])],
         **settings,
     )
 
@@ -103,6 +103,27 @@ def test_the_switches_and_the_iteration_limit():
     assert len(optimise(project, OverlapOptions("heuristic", fusion=False, iterations=1), []).recipe.ranges) == 1
     assert {each.chunks for each in optimise(project, OverlapOptions("dp", max_chunks=2), []).recipe.ranges} == {2}
     assert optimise(project, OverlapOptions("dp"), [], Progress(cancelled=True)).recipe == Recipe()
+
+
+@pytest.mark.parametrize(
+    ("block", "options", "reason"),
+    [
+        ({"batch": 11}, OverlapOptions("dp"), "5 ops stayed whole: chunks must be equal"),
+        ({"batch": 15}, OverlapOptions("range", max_chunks=2), "no count up to 2 divides a batch of 15"),
+        ({"axis": -1}, OverlapOptions("dp"), "batch_axis"),
+        ({}, OverlapOptions(max_chunks=4), "choose a method"),
+    ],
+)
+def test_the_optimiser_says_why_it_chunked_nothing(block, options, reason):
+    notes = []
+    assert optimise(moe_block(**block), options, notes).recipe == Recipe()
+    assert len(notes) == 1 and reason in notes[0]
+
+
+def test_no_method_drops_the_recipe():
+    notes = []
+    assert optimise(optimise(moe_block(), OverlapOptions("dp"), []), OverlapOptions(), notes).recipe == Recipe()
+    assert notes == ["the saved chunks and fusions were dropped."]
 
 
 def totals(graph):

@@ -7,9 +7,11 @@ from studio.engine.evaluate import evaluate
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.model.builder import Op, Tensor
+from studio.model.curve import Samples
 from studio.model.graph import Phase, Role
 from studio.model.profile import Profile
 from studio.model.timeline import Activity, TimeSource
+from studio.workflow.advice import idle_settings, ignored_speeds
 from tests.support.builders import make_cluster, make_graph, make_project
 from tests.support.random_projects import random_project
 from tests.support.steps import check_timeline, one_rank, timed
@@ -133,3 +135,37 @@ def test_any_acyclic_plan_trains_with_each_op_where_its_forward_op_is(seed):
                 result.placement.partition_of[op]
                 == project.plan.assignment[project.graph.index[attributes["derived_from"]]]
             )
+
+
+def test_a_curve_by_output_size_times_the_reduce_scatters_of_a_sharded_optimizer():
+    curve = Samples("ReduceScatter", "curve", ((WEIGHT / 4, 10.0), (WEIGHT, 1000.0)), of_output=True)
+    result = evaluate(replace(make_project(perceptron(), data_parallel=4, sharded_optimizer=True), curves=(curve,)))
+    assert result.op_time_us[result.graph.kinds.among(["ReduceScatter"])].tolist() == [10] * 3
+
+
+def test_a_faster_link_says_when_it_changes_nothing():
+    def remarks(project):
+        link = replace(project.cluster.link, bandwidth=project.cluster.link.bandwidth * 2)
+        faster = replace(project, cluster=replace(project.cluster, link=link))
+        return " ".join(ignored_speeds(evaluate(faster), evaluate(project)))
+
+    replicated = make_project(perceptron(), data_parallel=2)
+    assert not remarks(replicated)
+    curve = Samples("AllReduce", "curve", ((1.0, 10.0), (1e6, 1000.0)), of_output=False)
+    assert "AllReduce come from measurements or a curve" in remarks(replace(replicated, curves=(curve,)))
+    assert "times are given" in remarks(one_rank([timed("a"), timed("sum", "a", kind="AllReduce")]))
+    assert "nothing is sent" in remarks(make_project(perceptron()))
+
+
+@pytest.mark.parametrize(
+    ("settings", "remark"),
+    [
+        ({"data_parallel": 2, "sharded_optimizer": True, "bucket": 10**6, "bucket_rule": "ddp"}, ""),
+        ({"train": True, "sharded_optimizer": True}, "not sharded"),
+        ({"train": True, "bucket": 100}, "no gradient reductions"),
+        ({"data_parallel": 2, "bucket_rule": "ddp"}, "without a bucket size"),
+    ],
+)
+def test_settings_with_nothing_to_act_on_say_so(settings, remark):
+    remarks = list(idle_settings(evaluate(make_project(perceptron(), **settings))))
+    assert len(remarks) == bool(remark) and remark in "".join(remarks)

@@ -54,14 +54,21 @@ class CommModel:
     _links: dict[tuple[int, bool], Link] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def fitted(cls, graph: Graph, cluster: Cluster, known_us: Floats, supplements: Sequence[Samples]) -> "CommModel":
-        """`known_us` holds the measured and stated times of the graph's own collectives, and NaN elsewhere."""
+    def fitted(
+        cls, graph: Graph, cluster: Cluster, known_us: Floats, supplements: Sequence[Samples], shards: int = 1
+    ) -> "CommModel":
+        """`known_us` holds the measured and stated times of the graph's own collectives, and NaN elsewhere.
+
+        `shards` is the group size of the reduce-scatters that a sharded optimizer will add.
+        """
         sizes, curves = message_bytes(graph), {}
         for kind in sorted(COLLECTIVES):
             ops = np.flatnonzero(graph.kinds.among([kind]))
             profiled = [(float(sizes[op]), float(known_us[op])) for op in ops if not np.isnan(known_us[op])]
             # Only a reduce-scatter's output is smaller than its message.
-            ranks = _stated_ranks(graph, int(ops[0]), cluster) if kind == "ReduceScatter" and len(ops) else 1
+            ranks = 1
+            if kind == "ReduceScatter":
+                ranks = _stated_ranks(graph, int(ops[0]), cluster) if len(ops) else shards
             supplied = [
                 (size * (ranks if samples.of_output else 1), time)
                 for samples in supplements

@@ -34,7 +34,9 @@ class Costs:
 
 
 def costs(graph: Graph, project: Project) -> Costs:
-    return _costs(graph, project.cluster, project.profile, project.settings.times, project.curves)
+    settings = project.settings
+    shards = settings.data_parallel if settings.sharded_optimizer else 1
+    return _costs(graph, project.cluster, project.profile, settings.times, project.curves, shards)
 
 
 def estimated_like(graph: Graph, model: Costs) -> Costs:
@@ -49,11 +51,13 @@ def estimated_like(graph: Graph, model: Costs) -> Costs:
 
 
 @per_graph
-def _costs(graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times, curves: tuple[Samples, ...]) -> Costs:
+def _costs(
+    graph: Graph, cluster: Cluster, profile: Profile | None, mode: Times, curves: tuple[Samples, ...], shards: int
+) -> Costs:
     types = list(dict.fromkeys((device.speed, device.backend) for device in cluster.devices))
     rows = [_on_device_type(graph, speed, backend, profile, mode) for speed, backend in types]
     time_us, source = rows[0]
-    comm = CommModel.fitted(graph, cluster, np.where(source <= TimeSource.STATED, time_us, np.nan), curves)
+    comm = CommModel.fitted(graph, cluster, np.where(source <= TimeSource.STATED, time_us, np.nan), curves, shards)
     type_of = np.array([types.index((device.speed, device.backend)) for device in cluster.devices])
     return _tabulated(graph, rows, type_of, tuple(speed for speed, _ in types), comm)
 

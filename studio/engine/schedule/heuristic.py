@@ -1,6 +1,7 @@
 """Greedy improvement along the critical path."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, product
 
 import numpy as np
@@ -16,9 +17,15 @@ from studio.model.units import TIME
 
 FUSIONS_BETWEEN_CHUNKINGS = 10
 
+_Key = tuple[int, ...]
+"""A fusion's two ops, or a range's first group, last group and count of chunks."""
+_Rewrites = Iterator[tuple[_Key, Callable[[], Draft | None]]]
+
 
 def along_the_critical_path(pipeliner: Pipeliner, draft: Draft, options: OverlapOptions, progress: Progress) -> Draft:
+    """A rewrite seldom changes what one elsewhere would gain, so gains are remembered, until none is left."""
     groups, fusions = group_ops(pipeliner.step, draft.order), 0
+    gains: dict[_Key, float] = {}
     for iteration in range(options.iterations) if options.iterations else count():
         pipeline = pipeliner.run(draft)
         share = iteration / (options.iterations or iteration + 20)
@@ -27,49 +34,58 @@ def along_the_critical_path(pipeliner: Pipeliner, draft: Draft, options: Overlap
         ):
             break
         critical = pipeline.critical_ops(len(draft.order))
-        kinds = [
-            (True, _fusions(pipeliner, draft, critical) if options.fuses else ()),
-            (False, _chunkings(pipeliner, draft, critical, groups, options) if options.chunking else ()),
-        ]
-        for is_fusion, candidates in kinds[::-1] if fusions == FUSIONS_BETWEEN_CHUNKINGS else kinds:
-            if better := _best(pipeliner, candidates, pipeline.makespan, progress):
-                draft, fusions = better, fusions % FUSIONS_BETWEEN_CHUNKINGS + 1 if is_fusion else 0
+        kinds = (False, True) if fusions == FUSIONS_BETWEEN_CHUNKINGS else (True, False)
+        allowed = [is_fusion for is_fusion in kinds if (options.fuses if is_fusion else options.chunking)]
+        for known, is_fusion in product((gains, {}) if gains else (gains,), allowed):
+            rewrites = (
+                _fusions(pipeliner, draft, critical)
+                if is_fusion
+                else _chunkings(pipeliner, draft, critical, groups, options)
+            )
+            if better := _best(pipeliner, rewrites, known, pipeline.makespan, progress):
+                draft, gains, fusions = better, known, fusions % FUSIONS_BETWEEN_CHUNKINGS + 1 if is_fusion else 0
                 break
         else:
             break
     return draft
 
 
-def _best(pipeliner: Pipeliner, candidates: Iterable[Draft], least: float, progress: Progress) -> Draft | None:
-    best = None
-    for candidate in candidates:
-        if progress.cancelled:
+def _best(
+    pipeliner: Pipeliner, rewrites: _Rewrites, gains: dict[_Key, float], makespan: float, progress: Progress
+) -> Draft | None:
+    """Times the new rewrites, and those whose last gain would beat the best so far, and records what they gain."""
+    best, least = None, makespan
+    for key, apply in sorted(rewrites, key=lambda rewrite: -gains.get(rewrite[0], np.inf)):
+        if progress.cancelled or not is_shorter(makespan - gains.get(key, np.inf), least):
             break
-        if is_shorter(makespan := pipeliner.run(candidate).makespan, least):
-            best, least = candidate, makespan
+        tried = apply()
+        after = pipeliner.run(tried).makespan if tried else makespan
+        gains[key] = makespan - after
+        if is_shorter(after, least):
+            best, least = tried, after
     return best
 
 
-def _fusions(pipeliner: Pipeliner, draft: Draft, critical: Flags) -> Iterator[Draft]:
+def _fusions(pipeliner: Pipeliner, draft: Draft, critical: Flags) -> _Rewrites:
     pairs = neighbours(pipeliner, draft)
     for earlier, later in pairs[critical[pairs].any(axis=1)].tolist():
-        if fused := pipeliner.fused(draft, earlier, later):
-            yield fused
+        yield (earlier, later), partial(pipeliner.fused, draft, earlier, later)
 
 
 def _chunkings(
     pipeliner: Pipeliner, draft: Draft, critical: Flags, groups: OpGroups, options: OverlapOptions
-) -> Iterator[Draft]:
+) -> _Rewrites:
     """Each block on the path, with the range that it is already in, and a group more on either side or both."""
-    is_collective = pipeliner.step.graph.is_collective
+    on_path, range_of = critical & pipeliner.step.graph.is_collective, draft.range_of[groups.order]
     for block in np.flatnonzero(groups.is_block).tolist():
         own = groups.ops(block, block + 1)
-        if not (critical & is_collective)[own].any():
+        if not on_path[own].any():
             continue
         current = draft.range_of[own].max()
-        inside = np.flatnonzero(draft.range_of[groups.order] == current) if current >= 0 else [groups.bounds[block]]
+        inside = np.flatnonzero(range_of == current) if current >= 0 else [groups.bounds[block]]
         first, last = (np.searchsorted(groups.bounds, [inside[0], inside[-1]], "right") - 1).tolist()
-        for left, right in product((0, 1), repeat=2):
-            if first - left >= 0 and last + right < len(groups):
-                ops = groups.ops(first - left, last + right + 1)
-                yield from (pipeliner.chunked(draft, ops, parts) for parts in chunk_counts(pipeliner, ops, options))
+        for start, end in product((first, first - 1), (last, last + 1)):
+            if start >= 0 and end < len(groups):
+                ops = groups.ops(start, end + 1)
+                for parts in chunk_counts(pipeliner, ops, options):
+                    yield (start, end, parts), partial(pipeliner.chunked, draft, ops, parts)

@@ -1,10 +1,11 @@
 """Lancet's timeline optimisation: a command that returns the project with a recipe of chunks and fusions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from studio.engine.dataflow import once_per_step
 from studio.engine.execution import execute
 from studio.engine.progress import Progress
 from studio.engine.rewrite.axes import expert_counts
@@ -13,7 +14,7 @@ from studio.engine.schedule.fusing import fuse_off_the_critical_path
 from studio.engine.schedule.heuristic import along_the_critical_path
 from studio.engine.schedule.pipelining import Draft, Pipeliner
 from studio.engine.schedule.scheduling import schedule, unoptimised
-from studio.model.errors import listing
+from studio.model.errors import counted, listing
 from studio.model.graph import Graph
 from studio.model.project import Project
 from studio.model.recipe import ChunkRange, OverlapOptions, Recipe
@@ -29,6 +30,15 @@ METHODS: dict[str, Callable[[Pipeliner, Draft, OverlapOptions, Progress], Draft]
 def optimise(project: Project, options: OverlapOptions, notes: list[str], progress: Progress | None = None) -> Project:
     """It replaces the project's recipe. If cancelled, it returns what it has found so far."""
     progress, plain = progress or Progress(), replace(project, recipe=Recipe())
+    if project.recipe.moves:
+        notes.append(f"dropped {counted(len(project.recipe.moves), 'change')} made by hand to the launch order.")
+    chunks = options.overlap != "none" and options.chunking
+    if not chunks and not options.fuses:
+        if project.recipe.ranges or project.recipe.fusions:
+            notes.append("the saved chunks and fusions were dropped.")
+        elif options != OverlapOptions():
+            notes.append("nothing was optimised: choose a method with --overlap, and leave chunking or fusion on.")
+        return plain
     base = unoptimised(plain)
     graph = base.step.graph
     if not graph.is_collective.any():
@@ -40,10 +50,10 @@ def optimise(project: Project, options: OverlapOptions, notes: list[str], progre
         )
     pipeliner = Pipeliner(base.step, project.settings.delay_all_to_alls)
     draft = pipeliner.start(base.order)
-    if options.overlap != "none" and (options.chunking or options.overlap == "heuristic"):
+    if chunks or options.overlap == "heuristic":
         draft = METHODS[options.overlap](pipeliner, draft, options, progress)
-        if options.chunking and not progress.cancelled and draft.chunks.max() == 1:
-            notes.append(_why_no_chunks(pipeliner, options))
+        if chunks and not progress.cancelled:
+            notes += _why_whole(pipeliner, draft, options)
     if options.fuses:
         draft = fuse_off_the_critical_path(pipeliner, draft, progress)
 
@@ -79,7 +89,22 @@ def _recipe(graph: Graph, draft: Draft) -> Recipe:
     )
 
 
-def _why_no_chunks(pipeliner: Pipeliner, options: OverlapOptions) -> str:
-    if ranges.chunk_counts(pipeliner, np.arange(len(pipeliner.step.graph)), options):
-        return "nothing was chunked, since no range made the step shorter."
-    return f"nothing was chunked: no collective has a batch axis that 2 to {options.max_chunks} chunks divide evenly."
+def _why_whole(pipeliner: Pipeliner, draft: Draft, options: OverlapOptions) -> Iterator[str]:
+    graph, units = pipeliner.step.graph, pipeliner.axes.units
+    each_microbatch = ~once_per_step(graph)
+    collectives = graph.is_collective & each_microbatch
+    if not collectives.any():
+        yield "nothing was chunked: the only collectives are gradient reductions and weight gathers, which stay whole."
+        return
+    if (units[collectives] == 1).all():
+        yield "nothing was chunked: no collective has an axis to cut along; give the graph's inputs a batch_axis."
+        return
+    divisible = np.any([pipeliner.axes.allows(count) for count in range(2, options.max_chunks + 1)], axis=0)
+    uneven = units[each_microbatch & (units > 1) & ~divisible]
+    if len(uneven):
+        yield (
+            f"{counted(len(uneven), 'op')} stayed whole: chunks must be equal, and no count up to {options.max_chunks} "
+            f"divides a batch of {listing(map(str, np.unique(uneven).tolist()))}."
+        )
+    if draft.chunks.max() == 1 and divisible[collectives].any():
+        yield "nothing was chunked, since no range made the step shorter."
