@@ -28,10 +28,14 @@ def peaks_over_capacity(
 ) -> Iterator[str]:
     for position, (device, figures) in enumerate(zip(project.cluster.devices, devices, strict=True)):
         if figures.memory_bytes <= device.memory < figures.peak_bytes:
-            tensors = graph.tensors
             largest = alive_at(graph, buffers, position, figures.peak_at_us)[:3]
-            named = listing(f"{tensors.names[tensor]} ({SIZE.format(tensors.bytes[tensor])})" for tensor in largest)
+            named = listing(
+                f"{f'{copies} × ' * (copies > 1)}{name} ({SIZE.format(size)})" for name, copies, size in largest
+            )
+            state = f" The optimizer's state takes {SIZE.format(figures.optimizer_bytes)}." * bool(
+                figures.optimizer_bytes
+            )
             yield (
                 f"{device.name} would run out of memory at {TIME.format(figures.peak_at_us)}: it peaks at "
-                f"{SIZE.format(figures.peak_bytes)} and has {SIZE.format(device.memory)}. Largest then: {named}."
+                f"{SIZE.format(figures.peak_bytes)} and has {SIZE.format(device.memory)}. Largest then: {named}.{state}"
             )

@@ -8,6 +8,7 @@ from studio.engine.dataflow import once_per_step
 from studio.engine.execution import execute
 from studio.engine.lowering import MAX_TASKS, lower
 from studio.engine.peak_memory import lifetimes, live_bytes, resident_bytes
+from studio.engine.schedule.microbatches import choose_pipeline
 from studio.engine.schedule.scheduling import Scheduled, schedule
 from studio.model.arrays import Floats
 from studio.model.project import Project
@@ -20,14 +21,17 @@ def evaluate(project: Project) -> Result:
     work, placement = scheduled.step.work, scheduled.step.placement
     graph = work.graph
     lowered, timeline = execute(work, placement, scheduled.order, project)
-    buffers, first = lifetimes(lowered, timeline), lowered.task_of[0]
+    buffers, first = lifetimes(graph, lowered, timeline), lowered.task_of[0]
 
+    chosen = choose_pipeline(graph, placement, project.settings)
+    resident = resident_bytes(graph, project.plan, placement, len(project.cluster.devices))
     devices = []
     for device, load in enumerate(_steady_loads(scheduled, project, timeline.tasks).tolist()):
-        moments, live = live_bytes(graph, buffers, device)
-        peak = resident_bytes(project.plan, placement, device) + int(live.max())
-        memory = placement.memory_bytes[device]
-        devices.append(DeviceFigures(*busy_times(timeline, device), load, memory, peak, float(moments[live.argmax()])))
+        live = live_bytes(graph, buffers, device)
+        peak = live.total.argmax()
+        parts = (*resident[device], int(live.gradients[peak]), int(live.total[peak] - live.gradients[peak]))
+        memory = (placement.memory_bytes[device], sum(parts), float(live.times[peak]), *parts)
+        devices.append(DeviceFigures(*busy_times(timeline, device), load, *memory))
     own = first[~once_per_step(graph)] if project.settings.microbatches > 1 else first
     time_source = timeline.tasks.time_source[first]
     return Result(
@@ -45,9 +49,11 @@ def evaluate(project: Project) -> Result:
         latency_us=float(timeline.end[own].max(initial=0.0)),
         warnings=(
             *scheduled.warnings,
+            *chosen.warnings,
             *caveats.peaks_over_capacity(graph, project, buffers, devices),
             *caveats.unknown_times(graph, time_source),
         ),
+        pipeline=chosen.pipeline,
     )
 
 

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from studio.engine.lowering import Lowered, lower
 from studio.engine.placement import place
 from studio.engine.schedule.launch import launch_order
+from studio.engine.schedule.microbatches import choose_pipeline, pipelined
 from studio.engine.simulation import simulate
 from studio.engine.slowdown import slowed
 from studio.engine.workload import Workload
@@ -22,8 +25,13 @@ def placed(work: Workload, project: Project) -> Placement:
 def execute(work: Workload, placement: Placement, order: Ints, project: Project) -> tuple[Lowered, Timeline]:
     settings, device_count = project.settings, len(project.cluster.devices)
     lowered = lower(work.graph, project.cluster, placement, work.costs, settings.microbatches, order)
-    tasks = lowered.tasks
-    timeline = simulate(tasks, launch_order(tasks, lowered.sequence, tasks.microbatch[lowered.sequence]), device_count)
+    tasks, chosen = lowered.tasks, choose_pipeline(work.graph, placement, settings)
+    if chosen.stages:
+        sequence = pipelined(work.graph, placement, lowered, chosen.pipeline, chosen.stages)
+        queue = np.zeros_like(sequence)
+    else:
+        sequence, queue = lowered.sequence, tasks.microbatch[lowered.sequence]
+    timeline = simulate(tasks, launch_order(tasks, sequence, queue), device_count)
     if settings.slowdown > 1:
         timeline = simulate(slowed(timeline, settings.slowdown), timeline.order, device_count)
     return lowered, timeline

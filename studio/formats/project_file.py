@@ -15,7 +15,18 @@ from studio.model.dtypes import canonical_dtype
 from studio.model.errors import InputError, at
 from studio.model.graph import Graph
 from studio.model.profile import Profile
-from studio.model.project import MAX_CONTEXTS, MAX_MICROBATCHES, BucketRule, Optimizer, Order, Project, Settings, Times
+from studio.model.project import (
+    MAX_CONTEXTS,
+    MAX_MICROBATCHES,
+    BucketRule,
+    Optimizer,
+    Order,
+    Pipeline,
+    Project,
+    Recompute,
+    Settings,
+    Times,
+)
 from studio.model.recipe import Recipe
 from studio.model.source import Source
 
@@ -32,6 +43,8 @@ class SettingsRecord(Record, omit_defaults=False):
     data_parallel: Annotated[int, Meta(ge=1, le=2**20)] = 1
     sharded_optimizer: bool = False
     optimizer: Optimizer = "adam"
+    pipeline: Pipeline = ""
+    recompute: Recompute = ""
     order: Order = "source"
     bucket: Annotated[int, Meta(ge=0)] | None = None
     bucket_rule: BucketRule = "lancet"

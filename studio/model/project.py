@@ -17,8 +17,17 @@ Times = Literal["scaled", "measured", "estimated"]
 Optimizer = Literal["adam", "sgd"]
 Order = Literal["source", "dfs", "fifo", "list", "dw", "critical", "best"]
 BucketRule = Literal["lancet", "ddp"]
+Pipeline = Literal["", "gpipe", "1f1b", "interleaved", "zero-bubble"]
+Recompute = Literal["", "layer", "stage"]
 
 PRECISIONS = ("float32", "float16", "bfloat16", "float8")
+PIPELINE_TITLES = {
+    "": "First come",
+    "gpipe": "GPipe",
+    "1f1b": "1F1B",
+    "interleaved": "Interleaved 1F1B",
+    "zero-bubble": "Zero bubble",
+}
 MAX_MICROBATCHES = 4096
 MAX_CONTEXTS = 1024
 
@@ -64,6 +73,22 @@ class Settings:
     optimizer: Optimizer = described(
         "adam",
         Choice("Optimizer", "It decides the traffic of an update, and the state.", {"adam": "Adam", "sgd": "SGD"}),
+    )
+    pipeline: Pipeline = described(
+        "",
+        Choice(
+            "Pipeline",
+            "The order in which each device takes the forward and backward passes of a training step's microbatches.",
+            PIPELINE_TITLES,
+        ),
+    )
+    recompute: Recompute = described(
+        "",
+        Choice(
+            "Recompute",
+            "Keep only the inputs of each layer, or stage, and run its forward ops again before its backward ops.",
+            {"": "Nothing", "layer": "Each layer", "stage": "Each stage"},
+        ),
     )
     order: Order = described(
         "source",

@@ -8,7 +8,7 @@ import numpy as np
 
 from studio.model.arrays import Floats, Ints, Ragged, ints
 from studio.model.graph import Graph
-from studio.model.project import Project
+from studio.model.project import Pipeline, Project
 from studio.model.timeline import Buffers, Timeline
 
 ProblemCode = Literal["memory", "cycle", "unsupported", "devices", "colocation"]
@@ -67,6 +67,11 @@ class DeviceFigures:
     memory_bytes: int
     peak_bytes: int
     peak_at_us: float
+    weight_bytes: int = 0
+    optimizer_bytes: int = 0
+    peak_gradient_bytes: int = 0
+    peak_activation_bytes: int = 0
+    """These four make up `peak_bytes`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +94,8 @@ class Result:
     latency_us: float
     """When the first microbatch is done."""
     warnings: tuple[str, ...]
+    pipeline: Pipeline = ""
+    """The schedule that ran. Where it is not the one in the settings, a warning says why."""
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -116,10 +123,27 @@ class Result:
     def bottleneck_us(self) -> float:
         return max(device.load_us for device in self.devices)
 
+    @cached_property
+    def is_training(self) -> bool:
+        return bool(self.graph.phases.any())
+
     @property
     def throughput(self) -> float:
-        """Microbatches per second through a full pipeline."""
-        return 1e6 / self.bottleneck_us if self.bottleneck_us else 0.0
+        """Microbatches per second: through a full pipeline, or in training, where each step drains it, over a step."""
+        each_us = (
+            self.timeline.makespan / self.project.settings.microbatches if self.is_training else self.bottleneck_us
+        )
+        return 1e6 / each_us if each_us else 0.0
+
+    @property
+    def bubble_share(self) -> float:
+        """The share of the step in which a device that has work computes nothing, as a mean over those devices."""
+        busy = [device.compute_us for device in self.devices if device.compute_us]
+        return max(1 - sum(busy) / len(busy) / self.timeline.makespan, 0.0) if busy else 0.0
+
+    @property
+    def is_pipelined_training(self) -> bool:
+        return self.is_training and sum(device.compute_us > 0 for device in self.devices) > 1
 
     @property
     def exposed_comm_us(self) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.model.arrays import NONE, Floats, Ints, Ragged
+from studio.model.arrays import NONE, Flags, Floats, Ints, Ragged
 
 COMPUTE, SEND, RECEIVE = range(3)
 USUAL_SLOTS = ("compute", "send", "receive")
@@ -89,3 +89,5 @@ class Buffers:
     device: Ints
     born: Floats
     died: Floats
+    is_gradient: Flags
+    """Of a weight. All else counts as activations."""

@@ -9,6 +9,7 @@ from studio.formats.devices import format_memory
 from studio.model.cluster import UNLIMITED
 from studio.model.errors import counted, listing
 from studio.model.graph import UNSIZED
+from studio.model.project import PIPELINE_TITLES
 from studio.model.result import Problem, Result
 from studio.model.timeline import TimeSource
 from studio.model.units import SIZE, TIME, WORK, rounded
@@ -46,6 +47,8 @@ def as_json(
         "latency_us": result.latency_us,
         "bottleneck_us": result.bottleneck_us,
         "throughput_per_s": result.throughput,
+        "pipeline": result.pipeline or None,
+        "bubble_share_of_step": result.bubble_share,
         "recorded_us": None,
         "partitions": [
             {
@@ -139,6 +142,15 @@ def _device_lines(result: Result) -> list[str]:
     return aligned(rows, 1) + ([f"Not simulated: {listing(others, most=3)}."] if others else [])
 
 
+def _peak_rows(result: Result) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = [("Peak of", "At", "Weights", "Optimizer", "Gradients", "Activations")]
+    for device, peak in zip(result.project.cluster.devices, result.devices, strict=True):
+        if peak.peak_bytes:
+            parts = (peak.weight_bytes, peak.optimizer_bytes, peak.peak_gradient_bytes, peak.peak_activation_bytes)
+            rows.append((device.name, TIME.format(peak.peak_at_us), *map(SIZE.format, parts)))
+    return rows
+
+
 def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
     """The first `text_columns` to the left and the figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -156,13 +168,16 @@ def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) ->
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
     microbatches = project.settings.microbatches
+    basis = "microbatches over the whole step, with" if result.is_training else "at"
+    bubble = f"{result.bubble_share:.1%} of the step; schedule: {PIPELINE_TITLES[result.pipeline]}"
     figures = [
         ("Latency", TIME.format(result.latency_us)),
-        ("Throughput", f"{rounded(result.throughput)} /s, at a bottleneck of {TIME.format(result.bottleneck_us)}"),
+        ("Throughput", f"{rounded(result.throughput)} /s, {basis} a bottleneck of {TIME.format(result.bottleneck_us)}"),
         (
             "Makespan",
             f"{TIME.format(result.timeline.makespan)} for {microbatches} microbatch{'es' * (microbatches > 1)}",
         ),
+        *([("Bubble", bubble)] if result.is_pipelined_training else []),
         ("Op times", time_sources(result) + coverage),
     ]
     verdict = (
@@ -174,11 +189,13 @@ def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) ->
         f"{graph.name}{dims}: {counted(len(graph), 'op')}, {SIZE.format(graph.weight_bytes)} of weights, "
         f"{WORK.format(graph.matmul_flops)} in matrix products"
     )
+    peaks = _peak_rows(result)
     blocks = (
         [heading],
         aligned(figures, 2),
         aligned(partition_rows(result), 3),
         _device_lines(result),
+        *([aligned(peaks, 1)] if result.is_training and len(peaks) > 1 else []),
         *([aligned(ablation_rows(stages), 1)] if stages else []),
         verdict,
     )

@@ -1,4 +1,4 @@
-"""Glow's load balancing: one partition per device, each with an equal share of the time."""
+"""Glow's load balancing: a partition, or several in turn, per device, each with an equal share of the time."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.levels import level_order
 from studio.engine.placement import place
 from studio.engine.validation import exact_size
-from studio.model.arrays import NONE, Floats, ints
+from studio.model.arrays import NONE, Floats, Ints, ints
 from studio.model.plan import Partition, Plan
 from studio.model.result import Problem
 
@@ -29,7 +29,7 @@ def balanced(job: Job) -> Plan:
         return plan
     stages = job.stages_in(pool)
     try:
-        return balance_over(job, pool.positions[:stages])
+        return balance_over(job, pool.positions[:stages] * job.options.virtual_stages)
     except NoPlanError as failure:
         try:
             plan = heterogeneous(job)
@@ -43,7 +43,8 @@ def balanced(job: Job) -> Plan:
 
 
 def balance_over(job: Job, devices: Sequence[int]) -> Plan:
-    totals, head_start = job.work_us.sum(axis=1)[job.costs.type_of[list(devices)]], job.pinned_us[list(devices)]
+    """A device that is listed several times gets a stage for each, and they share its memory equally."""
+    totals, head_start = job.work_us.sum(axis=1)[job.costs.type_of[list(devices)]], _head_start(job, devices)
     share = _fair_share(totals, head_start)
     plan, misfit = _fill(job, ledger(job.graph, job.contexts, count_boundary=False), devices, share)
     if misfit == NONE and job.fits(plan):
@@ -71,6 +72,15 @@ def balance_over(job: Job, devices: Sequence[int]) -> Plan:
     return fitting
 
 
+def _visits(positions: Sequence[int]) -> Ints:
+    visits: Ints = np.bincount(positions)[list(positions)]
+    return visits
+
+
+def _head_start(job: Job, positions: Sequence[int]) -> Floats:
+    return job.pinned_us[list(positions)] / _visits(positions)
+
+
 def _fair_share(totals: Floats, head_start: Floats) -> float:
     """The time at which all devices finish together: faster ones take more ops, and those with pinned ops fewer."""
     if not totals.all():
@@ -89,9 +99,9 @@ def _fill(job: Job, book: Ledger, positions: Sequence[int], share: float) -> tup
         before.items,
         job.work_us,
         job.costs.type_of[list(positions)],
-        job.pinned_us[list(positions)],
+        _head_start(job, positions),
         share,
-        ints(device.memory for device in devices),
+        ints(device.memory for device in devices) // _visits(positions),
     )
     used, assignment = job.numbered(stage_of)
     partitions = [Partition(f"p{number}", (devices[stage].id,)) for number, stage in enumerate(used)]

@@ -11,6 +11,7 @@ from studio.engine.rewrite.buckets import bucketed
 from studio.engine.rewrite.chunking import chunk
 from studio.engine.rewrite.concat import concat_boundaries
 from studio.engine.rewrite.fusion import fuse, gathered
+from studio.engine.rewrite.recompute import recomputed
 from studio.engine.rewrite.training import step_workload
 from studio.engine.schedule.orders import ORDERS
 from studio.engine.schedule.pipelining import Pipeliner
@@ -42,23 +43,29 @@ class Scheduled:
 
 
 def unoptimised(project: Project) -> Scheduled:
-    """All that the settings ask for outright: training, buckets and the order. Recipes name these ops."""
+    """All that the settings ask for outright: training, recomputation, buckets, order. Recipes name these ops."""
     settings = project.settings
     step = _step(concat_boundaries(step_workload(project), project), project)
+    warnings: tuple[str, ...] = ()
+    if settings.recompute:
+        work = recomputed(step.work, step.placement.partition_of, project)
+        if work is step.work:
+            warnings = (f"Nothing is recomputed, as no backward op reads what is made inside a {settings.recompute}.",)
+        step = _step(work, project, step)
     if settings.bucket:
         step = _step(bucketed(step, settings.bucket, settings.bucket_rule), project, step)
     if settings.order != "best":
-        return Scheduled(step, ORDERS[settings.order](step), settings.order)
+        return Scheduled(step, ORDERS[settings.order](step), settings.order, warnings)
 
     def makespan(tried: Scheduled) -> float:
         return execute(step.work, step.placement, _delayed(step, tried.order, project), project)[1].makespan
 
-    return min((Scheduled(step, order(step), name) for name, order in ORDERS.items()), key=makespan)
+    return min((Scheduled(step, order(step), name, warnings) for name, order in ORDERS.items()), key=makespan)
 
 
 def schedule(project: Project) -> Scheduled:
     base, recipe = unoptimised(project), project.recipe
-    step, order, warnings = base.step, base.order, []
+    step, order, warnings = base.step, base.order, list(base.warnings)
     if recipe.fusions or recipe.ranges:
         step, order, lost_fusions = _with_fusions(step, order, project)
         step, order, lost_ranges = _with_chunks(step, order, project)
