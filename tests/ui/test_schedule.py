@@ -88,6 +88,15 @@ def test_a_bucket_selects_and_names_what_it_fuses(rank):
     assert "Fuses" in told and "source_ops" not in told
 
 
+def test_a_fusion_of_buckets_leads_to_its_task(rank):
+    driver.type_into(rank, rank.schedule.fields["bucket"].widget, "1 MiB")
+    result = rank.document.result
+    buckets = [result.graph.names[op] for op in result.op_order if result.graph.having("fused")[op]]
+    driver.open_project(rank, replace(project(rank), recipe=Recipe(fusions=(tuple(buckets[:2]),))))
+    driver.click(rank, driver.row(rank, rank.schedule.recipe, 0))
+    assert "Fuses" in rank.inspector.toPlainText()
+
+
 def test_a_bad_bucket_size_is_refused(rank, moe):
     driver.type_into(rank, rank.schedule.fields["bucket"].widget, "large")
     assert rank.banner.isVisible() and rank.banner.is_error

@@ -44,11 +44,11 @@ def _series(result: Result, comm: CommModel, kind: str) -> Series:
     graph, curve = result.graph, comm.curves.get(kind)
     ops = np.flatnonzero(graph.kinds.among([kind]) & (message_bytes(graph) > 0))
     ranks = max((comm.ranks(graph, op) for op in ops.tolist()), default=max(len(result.devices), 2))
-    messages = np.column_stack((message_bytes(graph)[ops], result.op_time_us[ops]))
+    messages: Floats = np.column_stack((message_bytes(graph)[ops].astype(float), result.op_time_us[ops]))
     knots = curve.sizes if curve else np.empty(0)
     known = np.concatenate((messages[:, 0], knots))
     least, most = (max(known.min() / _MARGIN, 1.0), known.max() * _MARGIN) if len(known) else _USUAL_SIZES
-    sizes = np.union1d(np.geomspace(least, most, _SAMPLES), knots).astype(float)
+    sizes = np.union1d(np.geomspace(least, most, _SAMPLES), knots)
 
     def extrapolated(amounts: Floats) -> Flags:
         return np.array([bool(curve and curve.extrapolates(size)) for size in amounts.tolist()], bool)

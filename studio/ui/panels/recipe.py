@@ -37,7 +37,7 @@ class RecipeList(Listing):
             ends = " … ".join(dict.fromkeys(each.ops[:1] + each.ops[-1:]))
             self._add(each.ops, ends, f"{counted(len(each.ops), 'op')} in {each.chunks} chunks")
         for names in recipe.fusions:
-            self._add(names, listing(names, most=1), f"{len(names)} fused")
+            self._add(names, names[0], f"{len(names)} fused")
 
     def _add(self, names: tuple[str, ...], title: str, change: str) -> None:
         self._names.append(names)
@@ -52,10 +52,11 @@ def _selection_named(result: Result, names: set[str]) -> Selection:
     """The simulated ops that have these names, or were made of ops that had."""
     graph = result.graph
     ops = {graph.index[name] for name in names if name in graph.index}
+    leaders = {name.rpartition(" +")[0] or name for name in names}  # A bucket is named after its first member.
     ops |= {
         op
         for op, told in graph.attributes.items()
-        if told.get("chunk_of") in names or not names.isdisjoint(told.get("fused", ()))
+        if told.get("chunk_of") in names or not leaders.isdisjoint(told.get("fused", ()))
     }
     if len(ops) == 1:
         return Selection.of_op(result, ops.pop())
