@@ -30,8 +30,6 @@ METHODS: dict[str, Callable[[Pipeliner, Draft, OverlapOptions, Progress], Draft]
 def optimise(project: Project, options: OverlapOptions, notes: list[str], progress: Progress | None = None) -> Project:
     """It replaces the project's recipe. If cancelled, it returns what it has found so far."""
     progress, plain = progress or Progress(), replace(project, recipe=Recipe())
-    if project.recipe.moves:
-        notes.append(f"dropped {counted(len(project.recipe.moves), 'change')} made by hand to the launch order.")
     chunks = options.overlap != "none" and options.chunking
     if not chunks and not options.fuses:
         if project.recipe.ranges or project.recipe.fusions:
