@@ -31,7 +31,8 @@ def evaluate(project: Project) -> Result:
         peak = live.total.argmax()
         parts = (*resident[device], int(live.gradients[peak]), int(live.total[peak] - live.gradients[peak]))
         memory = (placement.memory_bytes[device], sum(parts), float(live.times[peak]), *parts)
-        devices.append(DeviceFigures(*busy_times(timeline, device), load, *memory))
+        times = (*busy_times(timeline, device), load)
+        devices.append(DeviceFigures(*times, *memory))
     own = first[~once_per_step(graph)] if project.settings.microbatches > 1 else first
     time_source = timeline.tasks.time_source[first]
     return Result(

@@ -113,10 +113,21 @@ def live_bytes(graph: Graph, buffers: Buffers, device: int) -> LiveBytes:
     return LiveBytes(times[settled], total, curve(size * is_gradient) if is_gradient.any() else np.zeros_like(total))
 
 
+def _alive(buffers: Buffers, device: int, time_us: float) -> Flags:
+    alive: Flags = (buffers.device == device) & (buffers.born <= time_us) & (time_us < buffers.died)
+    return alive
+
+
+def bytes_at(graph: Graph, buffers: Buffers, device: int, time_us: float) -> tuple[int, int]:
+    """Of gradients, and of activations."""
+    alive = _alive(buffers, device, time_us)
+    sizes, is_gradient = graph.tensors.bytes[buffers.tensor[alive]], buffers.is_gradient[alive]
+    return int(sizes[is_gradient].sum()), int(sizes[~is_gradient].sum())
+
+
 def alive_at(graph: Graph, buffers: Buffers, device: int, time_us: float) -> list[tuple[str, int, int]]:
     """Each tensor's name, its copies (one for each microbatch in flight) and their bytes together; largest first."""
-    alive = (buffers.device == device) & (buffers.born <= time_us) & (time_us < buffers.died)
-    tensors, copies = np.unique(buffers.tensor[alive], return_counts=True)
+    tensors, copies = np.unique(buffers.tensor[_alive(buffers, device, time_us)], return_counts=True)
     sizes = graph.tensors.bytes[tensors] * copies
     by_size = np.argsort(-sizes, kind="stable").tolist()
     return [(graph.tensors.names[tensors[row]], int(copies[row]), int(sizes[row])) for row in by_size]

@@ -1,10 +1,12 @@
 """What there is to say about a task, some ops, a partition or a device, for tooltips and the inspector."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from studio.engine.outline import describe
+from studio.engine.outline import describe, layer_labels, layers
+from studio.engine.peak_memory import alive_at, bytes_at
 from studio.engine.rewrite.axes import expert_counts
 from studio.model.arrays import NONE, Ints
 from studio.model.cluster import UNLIMITED
@@ -13,20 +15,24 @@ from studio.model.graph import UNSIZED, Graph, Phase
 from studio.model.result import Result
 from studio.model.timeline import Activity, TimeSource
 from studio.model.units import SIZE, TIME, WORK
-from studio.ui.selection import Selection
+from studio.ui.selection import Moment, Selection
 from studio.ui.steps import PHASE_NAMES, is_training
 from studio.ui.timeline.exposure import Exposure
+from studio.ui.timeline.memory import PARTS
 from studio.workflow.report import time_sources
 
 Sheet = tuple[str, list[tuple[str, str]]]
 """A title, and facts by name."""
 
 MAX_TENSORS_LISTED = 8
+MAX_ALIVE_LISTED = 40
 _LINEAGE = frozenset({"derived_from", "chunk_of", "chunks", "chunkable", "fused", "source_ops"})
 """Attributes that `_lineage` puts into words, or that only the engine needs."""
 
 
 def of_selection(result: Result, selection: Selection) -> Sheet:
+    if selection.moment:
+        return of_moment(result, selection.moment)
     if selection.task != NONE:
         title, facts = of_task(result, selection.task)
         tasks = result.timeline.tasks
@@ -167,6 +173,37 @@ def of_partition(result: Result, position: int) -> Sheet:
 
 def capacity_text(memory: int) -> str:
     return "no limit" if memory == UNLIMITED else SIZE.format(memory)
+
+
+def of_memory(result: Result, moment: Moment, parts: Sequence[int]) -> Sheet:
+    device, figures = result.project.cluster.devices[moment.device], result.devices[moment.device]
+    what = "Peak memory" if moment.time_us == figures.peak_at_us else "Memory"
+    total = SIZE.format(sum(parts)) + f" of {SIZE.format(device.memory)}" * (device.memory != UNLIMITED)
+    facts = [("At", TIME.format(moment.time_us)), ("In use", total)]
+    facts += [(name.capitalize(), SIZE.format(size)) for name, size in zip(PARTS, parts, strict=True) if size][::-1]
+    return f"{what} of {device.name}", facts
+
+
+def of_moment(result: Result, moment: Moment) -> Sheet:
+    figures, where = result.devices[moment.device], (result.graph, result.buffers, moment.device, moment.time_us)
+    title, facts = of_memory(result, moment, (figures.weight_bytes, figures.optimizer_bytes, *bytes_at(*where)))
+    alive = alive_at(*where)
+    facts.append(("Alive", f"{counted(len(alive), 'tensor')}:" if alive else "no tensors"))
+    for name, copies, size in alive[:MAX_ALIVE_LISTED]:
+        facts.append((SIZE.format(size), f"{copies} × " * (copies > 1) + name + _made_in(result, name)))
+    if rest := alive[MAX_ALIVE_LISTED:]:
+        facts.append((SIZE.format(sum(size for _, _, size in rest)), f"{len(rest):,} more"))
+    return title, facts
+
+
+def _made_in(result: Result, tensor: str) -> str:
+    """An exporter's names, such as val_134, tell nothing by themselves."""
+    graph, source = result.graph, result.project.graph
+    maker = int(graph.producer[graph.tensors.index[tensor]])
+    if maker == NONE:
+        return ""
+    layer = layer_labels(source)[layers(source).codes[result.origin[maker]]]
+    return f" ({', '.join(filter(None, (graph.kinds[maker], layer)))})"
 
 
 def of_device(result: Result, position: int) -> Sheet:

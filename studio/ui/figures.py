@@ -85,8 +85,28 @@ TRAINING_FIGURES = (
         SIZE.format,
     ),
 )
+PIPELINE_FIGURES = (
+    TRAINING_FIGURES[0],
+    Figure(
+        "Bubble (of step)",
+        "The share of the step in which a device computes nothing, as a mean over the devices with work.",
+        lambda result: result.bubble_share,
+        lambda share: f"{share:.1%}",
+    ),
+    Figure(
+        "Throughput",
+        "Microbatches per second over the whole step.",
+        lambda result: result.throughput,
+        lambda rate: f"{rounded(rate)} /s",
+        more_is_better=True,
+    ),
+    _EXPOSED,
+    TRAINING_FIGURES[-1],
+)
 
 
 def figures_of(result: Result | None) -> tuple[Figure, ...]:
     """The two that matter most come first."""
+    if result and result.is_pipelined_training:
+        return PIPELINE_FIGURES
     return TRAINING_FIGURES if result and is_training(result.project) else FIGURES

@@ -43,10 +43,16 @@ class Picture:
 
 
 def export_image(
-    result: Result, path: Path, opened: dict[cards.Key, bool] | None = None, coloring: Coloring | None = None
+    result: Result,
+    path: Path,
+    opened: dict[cards.Key, bool] | None = None,
+    coloring: Coloring | None = None,
+    memory: bool | None = None,
 ) -> None:
     suffix = suffix_of(path)
-    picture = dag_picture(result, opened or {}) if suffix.startswith(".dag") else timeline_picture(result, coloring)
+    picture = (
+        dag_picture(result, opened or {}) if suffix.startswith(".dag") else timeline_picture(result, coloring, memory)
+    )
     write_picture(picture, path)
 
 
@@ -57,13 +63,13 @@ def write_picture(picture: Picture, path: Path) -> None:
     write_file(path, bytes(buffer.data().data()))
 
 
-def timeline_picture(result: Result, coloring: Coloring | None = None) -> Picture:
+def timeline_picture(result: Result, coloring: Coloring | None = None, memory: bool | None = None) -> Picture:
     chart = build_chart(result, coloring)
-    rows = layout.lay_out(chart, room=420)
+    rows = layout.lay_out(chart, room=420, memory=memory)
     area = QRectF(MARGIN, MARGIN + HEADING_HEIGHT, TIMELINE_WIDTH - 2 * MARGIN, layout.RULER_HEIGHT + rows.height)
     span = Span.whole(result.timeline.makespan)
     scale = TimeScale(span.start, span.end, area.left() + rows.gutter, area.width() - rows.gutter)
-    key = legend.wrapped(legend.entries(chart), area.width() - 16, most_lines=6)
+    key = legend.wrapped(legend.entries(chart, rows.shows_memory), area.width() - 16, most_lines=6)
     dims = f" ({spell_dims(result.project.dims)})" if result.project.dims else ""
     title = f"{result.graph.name}{dims}"
 

@@ -7,12 +7,21 @@ import numpy as np
 from studio.model.arrays import NONE, Flags, Ints, ints
 from studio.model.graph import Graph
 from studio.model.result import Problem, Result
+from studio.model.timeline import COMPUTE
 
 
 def all_marked(graph: Graph, ops: Ints, marks: Flags) -> bool:
     """Constant ops have no bar to be selected by, so they count only where there is nothing else."""
     placed = ops[~graph.constant[ops]]
     return bool(len(ops) and marks[placed if len(placed) else ops].all())
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A time in a device's memory."""
+
+    device: int
+    time_us: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +33,7 @@ class Selection:
     partition: int = NONE
     device: int = NONE
     problem: Problem | None = None
+    moment: Moment | None = None
 
     @classmethod
     def of_task(cls, result: Result, task: int) -> "Selection":
@@ -49,6 +59,14 @@ class Selection:
     def of_problem(cls, result: Result, problem: Problem) -> "Selection":
         return cls(np.unique(result.origin[problem.ops]), problem=problem)
 
+    @classmethod
+    def of_moment(cls, result: Result, moment: Moment) -> "Selection":
+        """With the op that the device started last, or else the first that it will."""
+        timeline = result.timeline
+        lane = timeline.lanes[moment.device * len(timeline.tasks.slots) + COMPUTE]
+        latest = max(int(np.searchsorted(timeline.start[lane], moment.time_us, "right")) - 1, 0)
+        return cls(result.origin[timeline.tasks.op[lane[latest : latest + 1]]], moment=moment)
+
     def mask(self, op_count: int) -> Flags:
         chosen = np.zeros(op_count, bool)
         chosen[self.ops] = True
@@ -64,6 +82,10 @@ class Selection:
         """After an edit the ops stay selected; a task, a partition or a device does if it still holds just those."""
         if before.project.graph.names != after.project.graph.names:
             return Selection()
+        if self.moment:
+            device = after.project.cluster.position.get(before.project.cluster.devices[self.moment.device].id)
+            if device is not None and self.moment.time_us == before.devices[self.moment.device].peak_at_us:
+                return Selection.of_moment(after, Moment(device, after.devices[device].peak_at_us))
         tasks = before.timeline.tasks
         if self.task != NONE and tasks.tensor[self.task] == NONE:
             op = after.graph.index.get(before.task_name(self.task))

@@ -11,8 +11,10 @@ from pytest import approx
 from studio.engine.evaluate import evaluate
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
+from studio.engine.schedule.optimise import optimise
 from studio.model.builder import Op, Tensor
 from studio.model.graph import Phase
+from studio.model.recipe import OverlapOptions
 from tests.support.builders import chain, make_cluster, make_graph, make_project
 from tests.support.random_projects import random_project
 from tests.support.steps import check_timeline, random_step, timed
@@ -160,6 +162,26 @@ def test_any_plan_runs_to_the_end_in_a_sound_order(seed):
         check_timeline(result)
         plain = evaluate(replace(project, settings=replace(project.settings, recompute="", pipeline="")))
         assert {each.code for each in result.problems} == {each.code for each in plain.problems}
+
+
+@pytest.mark.parametrize("pipeline", ["1f1b", "zero-bubble"])
+def test_gpt2_with_tied_weights_and_constants_holds_less_than_under_gpipe(gpt2, pipeline):
+    def run(**settings):
+        return evaluate(replace(gpt2, settings=replace(gpt2.settings, train=True, microbatches=8, **settings)))
+
+    results = run(pipeline="gpipe"), run(pipeline=pipeline), run(pipeline=pipeline, recompute="layer")
+    first, second, third = (result.devices[1].peak_bytes for result in results)
+    assert first > second > third
+    assert [result.pipeline for result in results] == ["gpipe", pipeline, pipeline]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chunked_and_recomputed_ops_are_scheduled(seed):
+    step = random_step(seed, blocks=1, train=True, microbatches=3, pipeline="1f1b", recompute="stage", order="fifo")
+    halves = replace(make_project(step.graph, step.cluster, np.arange(len(step.graph)) >= 7), settings=step.settings)
+    result = evaluate(optimise(halves, OverlapOptions(overlap="dp"), []))
+    assert result.pipeline == "1f1b" and not result.problems
+    check_timeline(result)
 
 
 def test_recomputing_a_stage_trades_a_forward_pass_for_its_activations():

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QWidget
 
 from studio.ui.commands.records import Command, Entry, always, has_ops
 from studio.ui.document import Document
+from studio.ui.timeline.colors import Coloring
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
@@ -33,7 +34,14 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("&Fit All", window.fit_views, "Ctrl+0"),
         Command("Zoom to &Selection", window.timeline.focus_selection, "F", has_ops),
         None,
-        Command("Colour by P&hase", partial(_toggle_coloring, window.document), "Ctrl+Shift+C", checked=_is_by_phase),
+        _coloring(window.document, "Colour by P&hase", "phase", "Ctrl+Shift+C"),
+        _coloring(window.document, "Colour by Micro&batch", "microbatch", "Ctrl+Shift+B"),
+        Command(
+            "&Memory Tracks",
+            window.timeline.toggle_memory,
+            "Ctrl+Shift+M",
+            checked=lambda _: window.timeline.shows_memory,
+        ),
         None,
         *(
             Command(
@@ -44,9 +52,10 @@ def entries(window: "MainWindow") -> list[Entry]:
     ]
 
 
-def _is_by_phase(document: Document) -> bool:
-    return bool(document.snapshot and document.snapshot.chart.coloring == "phase")
+def _coloring(document: Document, title: str, coloring: Coloring, keys: str) -> Command:
+    """Switched off, it leaves the colours of the partitions."""
 
+    def is_on(document: Document) -> bool:
+        return bool(document.snapshot and document.snapshot.chart.coloring == coloring)
 
-def _toggle_coloring(document: Document) -> None:
-    document.color_by("partition" if _is_by_phase(document) else "phase")
+    return Command(title, lambda: document.color_by("partition" if is_on(document) else coloring), keys, checked=is_on)

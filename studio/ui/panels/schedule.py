@@ -33,7 +33,7 @@ from studio.ui.text import plain_label, sentence, tooltip
 
 POLL_MS = 100
 WIDEST_FORM = 310
-_TRAINING = ("train", "data_parallel", "optimizer", "sharded_optimizer")
+_TRAINING = ("train", "pipeline", "recompute", "data_parallel", "optimizer", "sharded_optimizer")
 _ORDERING = ("order", "bucket", "bucket_rule", "slowdown", "delay_all_to_alls")
 
 
@@ -133,6 +133,8 @@ class SchedulePanel(QScrollArea):
         if settings.data_parallel > 1:
             self.fields["train"].show(True)
         for name, matters in (
+            ("pipeline", result.is_training or bool(settings.pipeline)),
+            ("recompute", result.is_training or bool(settings.recompute)),
             ("optimizer", settings.trains),
             ("sharded_optimizer", settings.data_parallel > 1),
             ("bucket_rule", bool(settings.bucket)),

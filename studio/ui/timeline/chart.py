@@ -5,8 +5,10 @@ from enum import Enum
 
 import numpy as np
 
+from studio.engine.dataflow import once_per_step
 from studio.engine.outline import layer_labels, layers
 from studio.model.arrays import NONE, Flags, Floats, Ints
+from studio.model.graph import Phase
 from studio.model.result import Result
 from studio.model.timeline import COMPUTE, Activity
 from studio.ui.selection import Selection
@@ -14,6 +16,9 @@ from studio.ui.steps import rank_count
 from studio.ui.text import tails
 from studio.ui.timeline.colors import NEUTRAL_COLOR, TRANSFER_COLOR, Coloring, task_colors, usual_coloring
 from studio.ui.timeline.exposure import Exposure
+from studio.ui.timeline.memory import MemoryTrack, memory_tracks
+
+_PASS_LETTERS = "FBW"
 
 
 class RowKind(Enum):
@@ -54,6 +59,7 @@ class Chart:
     """Those that tasks have."""
     ranks: int
     """How many ranks alike this stands for, or 0."""
+    memory: dict[int, MemoryTrack]
 
     def source_ops(self, tasks: Ints) -> Ints:
         return self.result.origin[self.result.timeline.tasks.op[tasks]]
@@ -66,6 +72,11 @@ class Chart:
         result, task = self.result, int(row.first[bar])
         if row.kind is RowKind.PARTITIONS:
             name = result.project.plan.partitions[self.partition_at(row, bar)].name
+            if _shows_passes(result):
+                which, turn = _passes(result, row.first[bar : bar + 1])[0], result.timeline.tasks.microbatch[task]
+                if which == Phase.UPDATE:
+                    return f"{name} update", "update", "U"
+                return f"{name} {_PASS_LETTERS[which]}{turn}", f"{_PASS_LETTERS[which]}{turn}", str(turn)
             request = f"#{result.timeline.tasks.microbatch[task]}"
             return (f"{name} {request}", request) if result.project.settings.microbatches > 1 else (name,)
         if row.kind is RowKind.LAYERS:
@@ -108,7 +119,20 @@ def build_chart(result: Result, coloring: Coloring | None = None) -> Chart:
     devices = {device: _device_rows(result, device, coloring) for device in shown}
     exposed = {device: Exposure.of(result.timeline, device) for device in shown}
     used = np.unique(np.concatenate([row.color for rows in devices.values() for row in rows]))
-    return Chart(result, coloring, devices, exposed, frozenset(used.tolist()), ranks)
+    return Chart(
+        result, coloring, devices, exposed, frozenset(used.tolist()), ranks, memory_tracks(result, list(shown))
+    )
+
+
+def _shows_passes(result: Result) -> bool:
+    return result.is_training and result.project.settings.microbatches > 1
+
+
+def _passes(result: Result, lane: Ints) -> Ints:
+    """As phases. Weight gradients are a pass of their own only where the schedule puts them off."""
+    ops = result.timeline.tasks.op[lane]
+    last = Phase.WEIGHT_GRAD if result.pipeline == "zero-bubble" else Phase.BACKWARD
+    return np.where(once_per_step(result.graph)[ops], Phase.UPDATE, np.minimum(result.graph.phases[ops], last))
 
 
 def _device_rows(result: Result, device: int, coloring: Coloring) -> tuple[Row, ...]:
@@ -118,6 +142,8 @@ def _device_rows(result: Result, device: int, coloring: Coloring) -> tuple[Row, 
     computing = lasting[COMPUTE][tasks.activity[lasting[COMPUTE]] == Activity.COMPUTE]
     ops = tasks.op[computing]
     visit = tasks.microbatch[computing] * len(result.placement.partitions) + result.placement.partition_of[ops]
+    if _shows_passes(result):
+        visit = visit * len(Phase) + _passes(result, computing)
     colors = task_colors(result, computing, coloring)
     if coloring == "phase":
         colors[:] = NEUTRAL_COLOR  # A partition or a layer has ops of several phases.

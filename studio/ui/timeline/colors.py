@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from PySide6.QtGui import QColor
 
+from studio.engine.dataflow import once_per_step
 from studio.model.arrays import Ints
 from studio.model.graph import Phase
 from studio.model.result import Result
@@ -12,12 +13,14 @@ from studio.model.timeline import Activity
 from studio.ui import theme
 from studio.ui.steps import is_training
 
-Coloring = Literal["partition", "phase"]
+Coloring = Literal["partition", "phase", "microbatch"]
 
 TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_COLOR = range(-1, -6, -1)
 PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
 _PHASE_PALETTE = (0, 1, 2, 7)
 """The palette's pink is passed over, as it is too like exposed time."""
+PALE = 2**20
+"""Added to a palette index for a paler shade, by which a microbatch's forward pass differs from its backward one."""
 COMMUNICATION_COLORS = {
     TRANSFER_COLOR: theme.TRANSFER,
     COLLECTIVE_COLOR: theme.COLLECTIVE,
@@ -26,6 +29,8 @@ COMMUNICATION_COLORS = {
 
 
 def usual_coloring(result: Result) -> Coloring:
+    if result.pipeline and result.project.settings.microbatches > 1:
+        return "microbatch"
     return "phase" if is_training(result.project) and len(result.placement.partitions) == 1 else "partition"
 
 
@@ -34,6 +39,9 @@ def task_colors(result: Result, lane: Ints, coloring: Coloring) -> Ints:
     ops, activity = tasks.op[lane], tasks.activity[lane]
     if coloring == "phase":
         colors = _FIRST_PHASE_COLOR - graph.phases[ops].astype(np.int64)
+    elif coloring == "microbatch":
+        colors = tasks.microbatch[lane] + PALE * (result.is_training & (graph.phases[ops] == Phase.FORWARD))
+        colors[once_per_step(graph)[ops]] = NEUTRAL_COLOR
     else:
         palette = np.array([partition.color for partition in result.project.plan.partitions])
         colors = palette[result.placement.partition_of[ops]]
@@ -45,6 +53,8 @@ def task_colors(result: Result, lane: Ints, coloring: Coloring) -> Ints:
 
 
 def bar_color(index: int, tint: float = 0.0) -> QColor:
+    if index >= PALE:
+        return theme.partition_color(index - PALE, 0.55 + 0.45 * tint)
     if index >= 0:
         return theme.partition_color(index, tint)
     if index in COMMUNICATION_COLORS:

@@ -10,6 +10,7 @@ RULER_HEIGHT = 22
 CAPTION_WIDTH = 66
 DEVICE_PADDING = 3
 _ROW_HEIGHTS = {RowKind.PARTITIONS: 15, RowKind.LAYERS: 15, RowKind.OPS: 14, RowKind.COMMUNICATION: 12}
+_MEMORY_HEIGHT = 26
 _MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 3.6
 
 
@@ -28,12 +29,22 @@ class Band:
     top: int
     height: int
     strips: tuple[Strip, ...]
+    memory_height: int = 0
+    """Of the memory track below the strips, or 0."""
+
+    @property
+    def memory_top(self) -> int:
+        return self.strips[-1].top + self.strips[-1].height
 
 
 @dataclass(frozen=True)
 class Layout:
     bands: tuple[Band, ...]
     gutter: int
+
+    @property
+    def shows_memory(self) -> bool:
+        return any(band.memory_height for band in self.bands)
 
     @property
     def height(self) -> int:
@@ -48,10 +59,12 @@ class Layout:
         return band, next((strip for strip in strips if strip.top <= y < strip.top + strip.height), None)
 
 
-def lay_out(chart: Chart, room: float) -> Layout:
-    """Rows grow to use the height there is, within reason."""
+def lay_out(chart: Chart, room: float, memory: bool | None = None) -> Layout:
+    """Rows grow to use the height there is, within reason. Unless told, only a training step shows its `memory`."""
+    tracks = chart.memory if (chart.result.is_training if memory is None else memory) else {}
     padding = 2 * DEVICE_PADDING * len(chart.devices)
     natural = sum(_ROW_HEIGHTS[row.kind] for rows in chart.devices.values() for row in rows)
+    natural += _MEMORY_HEIGHT * len(tracks)
     stretch = min(max((room - padding) / natural, 1.0), _MOST_STRETCH_OF_ONE_RANK if chart.ranks else _MOST_STRETCH)
     bands, y = [], 0
     for device, rows in chart.devices.items():
@@ -61,7 +74,8 @@ def lay_out(chart: Chart, room: float) -> Layout:
             own = min(stretch, _MOST_STRETCH) if row.kind in (RowKind.PARTITIONS, RowKind.LAYERS) else stretch
             strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * own)))
             y += strips[-1].height
-        y += DEVICE_PADDING
-        bands.append(Band(device, top, y - top, tuple(strips)))
+        track = int(_MEMORY_HEIGHT * stretch) if device in tracks else 0
+        y += track + DEVICE_PADDING
+        bands.append(Band(device, top, y - top, tuple(strips), track))
     names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
     return Layout(tuple(bands), int(min(max(names, 96 if chart.ranks else 76), 170)) + CAPTION_WIDTH + 18)

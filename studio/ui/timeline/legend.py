@@ -7,7 +7,9 @@ from studio.ui import theme
 from studio.ui.steps import PHASE_NAMES
 from studio.ui.text import draw_text, width_of
 from studio.ui.timeline.chart import Chart
-from studio.ui.timeline.colors import ALL_TO_ALL_COLOR, COLLECTIVE_COLOR, PHASE_COLORS, TRANSFER_COLOR, bar_color
+from studio.ui.timeline.colors import ALL_TO_ALL_COLOR, COLLECTIVE_COLOR, PALE, PHASE_COLORS, TRANSFER_COLOR, bar_color
+from studio.ui.timeline.memory import PARTS
+from studio.ui.timeline.memory_painter import PART_COLORS
 
 LINE_HEIGHT = 20
 _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
@@ -15,7 +17,7 @@ _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
 Entry = tuple[str, QColor | None]
 
 
-def entries(chart: Chart) -> list[Entry]:
+def entries(chart: Chart, shows_memory: bool = False) -> list[Entry]:
     """An entry with no colour is a heading."""
     plan = chart.result.project.plan
     kinds = {TRANSFER_COLOR: "transfer", ALL_TO_ALL_COLOR: "all-to-all"}
@@ -26,9 +28,21 @@ def entries(chart: Chart) -> list[Entry]:
     compute: list[Entry] = [("pinned", theme.PINNED)] if plan.pinned.any() else []
     if chart.coloring == "phase":
         compute += [(PHASE_NAMES[phase], bar_color(at)) for phase, at in PHASE_COLORS.items() if at in chart.colors]
+    elif chart.coloring == "microbatch" and chart.result.is_training:
+        compute += [("forward", bar_color(PALE)), ("backward", bar_color(0)), ("(a hue for each microbatch)", None)]
+    elif chart.coloring == "microbatch":
+        compute += [(f"#{turn}", bar_color(turn)) for turn in range(chart.result.project.settings.microbatches)]
     else:
         compute += [(part.name, bar_color(part.color)) for part in plan.partitions]
-    return [*([("Communication:", None), *talk] if talk else []), ("Compute:", None), *compute]
+    memory = _memory_entries(chart) if shows_memory else []
+    return [*([("Communication:", None), *talk] if talk else []), *memory, ("Compute:", None), *compute]
+
+
+def _memory_entries(chart: Chart) -> list[Entry]:
+    tracks = chart.memory.values()
+    held = zip(*((*track.parts_at(0.0)[:2], track.live.gradients.max(), 1) for track in tracks), strict=True)
+    parts = [(name, color) for name, color, sizes in zip(PARTS, PART_COLORS, held, strict=True) if any(sizes)]
+    return [("Memory:", None), *parts]
 
 
 def _width(entry: Entry) -> float:

@@ -8,10 +8,11 @@ from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.reordering import Slot
+from studio.ui.selection import Moment
 from studio.ui.text import draw_text, width_of
 from studio.ui.timeline import legend
 from studio.ui.timeline.bars import visible_bars
-from studio.ui.timeline.chart import Chart, RowKind
+from studio.ui.timeline.chart import RowKind
 from studio.ui.timeline.layout import RULER_HEIGHT, Strip
 from studio.ui.timeline.painter import TimelinePainter
 
@@ -33,6 +34,14 @@ def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:
     lanes.outline(
         strip, visible_bars(strip.row.start[one], strip.row.end[one], lanes.scale, lanes.density), QPen(theme.ACCENT, 1)
     )
+
+
+def moment(lanes: TimelinePainter, chosen: Moment) -> None:
+    lanes.painter.setPen(QPen(theme.ACCENT, 1.5))
+    for band in lanes.layout.of_devices([chosen.device]):
+        if band.memory_height and lanes.scale.start <= chosen.time_us <= lanes.scale.end:
+            box = lanes.band_box(band)
+            lanes.painter.drawLine(lanes.upright(chosen.time_us, box.top(), box.bottom()))
 
 
 def sweep(lanes: TimelinePainter, box: QRectF) -> None:
@@ -69,16 +78,18 @@ def launch_slot(lanes: TimelinePainter, strip: Strip, slot: Slot) -> None:
             painter.fillRect(QRectF(place.left() - 5, y, 10, 2), theme.INK)
 
 
-def footer(painter: QPainter, chart: Chart, box: QRectF, dragging: bool, is_target: bool) -> None:
+def footer(lanes: TimelinePainter, box: QRectF, dragging: bool, is_target: bool) -> None:
     """The legend; or during a drag, empty space that is always within reach."""
+    painter = lanes.painter
     painter.fillRect(box, theme.PAPER)
     if dragging:
         if is_target:
             _highlight(painter, box.adjusted(1, 1, -1, -1))
         draw_text(painter, box, "Drop here for a new partition", theme.ACCENT, 0.5)
         return
-    end = legend.paint_legend(painter, legend.wrapped(legend.entries(chart), box.width() - 16, 1), 8, box.top())
-    advice = _ADVICE_FOR_ONE_RANK if chart.ranks else _ADVICE
+    entries = legend.entries(lanes.chart, lanes.layout.shows_memory)
+    end = legend.paint_legend(painter, legend.wrapped(entries, box.width() - 16, 1), 8, box.top())
+    advice = _ADVICE_FOR_ONE_RANK if lanes.chart.ranks else _ADVICE
     if end + width_of(advice, 10) + 24 < box.width():
         draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.MUTED, 1, 10)
 

@@ -15,6 +15,7 @@ from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
 from studio.ui.timeline.chart import Chart, RowKind
 from studio.ui.timeline.colors import COMMUNICATION_COLORS, bar_color
 from studio.ui.timeline.layout import CAPTION_WIDTH, DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
+from studio.ui.timeline.memory_painter import paint_caption, paint_memory
 from studio.ui.timeline.scale import TimeScale
 
 _TINTS = {RowKind.PARTITIONS: 0.0, RowKind.LAYERS: 0.55, RowKind.OPS: 0.3, RowKind.COMMUNICATION: 0.0}
@@ -61,6 +62,8 @@ class TimelinePainter:
             self._exposed(band, computing)
             for strip in band.strips:
                 self._strip(strip)
+            if band.memory_height:
+                self._memory(band)
         self._ruler(ticks)
 
     def upright(self, time_us: float, top: float, bottom: float) -> QLineF:
@@ -69,6 +72,9 @@ class TimelinePainter:
 
     def band_box(self, band: Band) -> QRectF:
         return QRectF(self.area.left(), self._origin + band.top, self.area.width(), band.height)
+
+    def memory_box(self, band: Band) -> QRectF:
+        return QRectF(self.scale.left, self._origin + band.memory_top + 1, self.scale.width, band.memory_height - 1)
 
     def strip_box(self, strip: Strip, start_us: float, end_us: float) -> QRectF:
         """As far as it is in sight."""
@@ -112,6 +118,11 @@ class TimelinePainter:
         for strip in band.strips:
             box = QRectF(self.scale.left - CAPTION_WIDTH - 6, self._origin + strip.top, CAPTION_WIDTH, strip.height - 1)
             draw_text(self.painter, box, strip.row.caption, theme.MUTED, align=1, pixels=10)
+
+    def _memory(self, band: Band) -> None:
+        box, track = self.memory_box(band), self.chart.memory[band.device]
+        paint_caption(self.painter, track, QRectF(self.area.left(), box.top(), self.layout.gutter - 6, box.height()))
+        paint_memory(self.painter, track, box, self.scale, self.density, self._draw)
 
     def _exposed(self, band: Band, strip: Strip) -> None:
         """In the gaps of the compute row, which is where the time is lost."""
@@ -194,7 +205,7 @@ class TimelinePainter:
             if line.x1() + 5 + width_of(label) <= box.right():
                 draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.INK)
 
-    def _draw(self, left: Floats, width: Floats, top: float, height: float) -> None:
+    def _draw(self, left: Floats, width: Floats, top: float | Floats, height: float | Floats) -> None:
         if len(left):
             self._rectangles.resize(len(left))
             boxes = self._rectangles.ndarray()

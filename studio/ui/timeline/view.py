@@ -15,7 +15,7 @@ from studio.ui import facts, theme
 from studio.ui.document import Document
 from studio.ui.drag import ADDING_KEYS, Dragging, Grip, edge_push
 from studio.ui.reordering import movable_task, move_to_time
-from studio.ui.selection import Selection
+from studio.ui.selection import Moment, Selection
 from studio.ui.text import draw_text, facts_html
 from studio.ui.timeline import legend, overlays
 from studio.ui.timeline.backdrop import Backdrop
@@ -39,6 +39,8 @@ class Hit:
     strip: Strip | None = None
     bar: int = NONE
     in_gutter: bool = False
+    moment: Moment | None = None
+    """In a memory track."""
 
 
 class TimelineView(QAbstractScrollArea):
@@ -54,6 +56,9 @@ class TimelineView(QAbstractScrollArea):
         self._sweep: tuple[QPointF, QPointF] | None = None
         self._target: Target | None = None
         self._dragging = False
+        self.memory: bool | None = None
+        """Whether the user has switched the memory tracks on or off."""
+        self._scrubbed: int = NONE
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setMinimumHeight(140)
         self.setAccessibleName("Timeline")
@@ -82,6 +87,15 @@ class TimelineView(QAbstractScrollArea):
 
     def fit(self) -> None:
         self.show_span(Span.whole(self.chart.result.timeline.makespan if self.chart else 0.0))
+
+    @property
+    def shows_memory(self) -> bool:
+        return self.rows is not None and self.rows.shows_memory
+
+    def toggle_memory(self) -> None:
+        self.memory = not self.shows_memory
+        self._lay_out()
+        self.viewport().update()
 
     def zoom(self, factor: float) -> None:
         """Around the pointer if it is over the lanes, else around the middle."""
@@ -118,6 +132,8 @@ class TimelineView(QAbstractScrollArea):
         scale = self.scale
         if point.x() < scale.left:
             return Hit(band, in_gutter=True)
+        if band and 0 <= point.y() - self.y_of(band.memory_top) < band.memory_height:
+            return Hit(band, moment=self._moment_at(band.device, point.x()))
         bar = strip.row.bar_at(scale.time(point.x()), REACH_PIXELS * scale.us_per_pixel) if strip else NONE
         return Hit(band, strip, bar)
 
@@ -166,6 +182,8 @@ class TimelineView(QAbstractScrollArea):
                 overlays.previous_end(lanes, document.previous.timeline.makespan)
             if self._hover.strip and self._hover.bar != NONE:
                 overlays.hovered_bar(lanes, self._hover.strip, self._hover.bar)
+            if document.selection.moment:
+                overlays.moment(lanes, document.selection.moment)
             if self._sweep:
                 overlays.sweep(lanes, QRectF(*self._sweep).normalized())
             overlays.drop_target(lanes, self._target)
@@ -173,7 +191,7 @@ class TimelineView(QAbstractScrollArea):
                 overlays.launch_slot(lanes, own, self._drag.slot)
             painter.setClipping(False)
             footer = QRectF(0, area.bottom(), whole.width(), legend.LINE_HEIGHT)
-            overlays.footer(painter, self.chart, footer, self._dragging, isinstance(self._target, OntoNothing))
+            overlays.footer(lanes, footer, self._dragging, isinstance(self._target, OntoNothing))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._lay_out()
@@ -184,7 +202,11 @@ class TimelineView(QAbstractScrollArea):
         if button == Qt.MouseButton.MiddleButton or (button == Qt.MouseButton.LeftButton and pans):
             self._pan_from = point
         elif button == Qt.MouseButton.LeftButton:
-            if selection := self._selection_of(self.hit(point)):
+            hit = self.hit(point)
+            if hit.moment:
+                self._scrubbed = hit.moment.device
+                self._scrub(point.x())
+            elif selection := self._selection_of(hit):
                 self._grip.press(event, selection)
             else:
                 self._sweep = (point, point)
@@ -196,6 +218,8 @@ class TimelineView(QAbstractScrollArea):
             moved, self._pan_from = point - self._pan_from, point
             self.verticalScrollBar().setValue(self.verticalScrollBar().value() - round(moved.y()))
             self.show_span(self.span.panned(-moved.x() * self.scale.us_per_pixel))
+        elif self._scrubbed != NONE:
+            self._scrub(point.x())
         elif self._sweep:
             self._sweep = (self._sweep[0], point)
             self.viewport().update()
@@ -204,6 +228,7 @@ class TimelineView(QAbstractScrollArea):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         self._grip.release()
+        self._scrubbed = NONE
         sweep, self._sweep, self._pan_from = self._sweep, None, None
         if sweep:
             swept = self._swept(QRectF(*sweep).normalized())
@@ -250,6 +275,14 @@ class TimelineView(QAbstractScrollArea):
     def _lanes_bottom(self) -> int:
         return self.viewport().height() - legend.LINE_HEIGHT
 
+    def _moment_at(self, device: int, x: float) -> Moment | None:
+        track = self.chart.memory.get(device) if self.chart else None
+        return Moment(device, track.moment_at(x, self.scale)) if track else None
+
+    def _scrub(self, x: float) -> None:
+        if self.chart and (moment := self._moment_at(self._scrubbed, max(x, self.scale.left))):
+            self._document.select(Selection.of_moment(self.chart.result, moment))
+
     def _strip_of_task(self) -> Strip | None:
         """The row along which the selected task can be dragged."""
         task = movable_task(self._document)
@@ -261,13 +294,14 @@ class TimelineView(QAbstractScrollArea):
         return next((strip for strip in strips if strip.row.caption == caption), None)
 
     def _start_afresh(self) -> None:
+        self.memory = None
         self.verticalScrollBar().setValue(0)
         self.fit()
 
     def _reveal_selection(self) -> None:
         """Scroll to a device that holds selected ops, unless one is in sight or the user is clicking here."""
         selection, bar = self._document.selection, self.verticalScrollBar()
-        if self.chart is None or self.rows is None or not bar.maximum() or self._grip.pressing:
+        if self.chart is None or self.rows is None or not bar.maximum() or self._grip.pressing or selection.moment:
             return
         result = self.chart.result
         held = np.unique(result.source_partition[selection.ops[~result.project.graph.constant[selection.ops]]])
@@ -285,7 +319,7 @@ class TimelineView(QAbstractScrollArea):
     def _lay_out(self) -> None:
         if self.chart:
             room = self._lanes_bottom() - RULER_HEIGHT
-            self.rows, self._hover = lay_out(self.chart, room), Hit()
+            self.rows, self._hover = lay_out(self.chart, room, self.memory), Hit()
             self.verticalScrollBar().setRange(0, max(self.rows.height - room, 0))
             self.verticalScrollBar().setPageStep(room)
             self.verticalScrollBar().setSingleStep(16)
@@ -317,4 +351,8 @@ class TimelineView(QAbstractScrollArea):
         self.viewport().setCursor(Qt.CursorShape.OpenHandCursor if selection else Qt.CursorShape.ArrowCursor)
         self.viewport().update()
         tip = facts_html(*facts.in_brief(self.chart.result, selection)) if selection and self.chart else ""
+        if hit.moment and self.chart:
+            self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
+            parts = self.chart.memory[hit.moment.device].parts_at(hit.moment.time_us)
+            tip = facts_html(*facts.of_memory(self.chart.result, hit.moment, parts))
         QToolTip.showText(event.globalPosition().toPoint(), tip, self)

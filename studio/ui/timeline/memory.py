@@ -1,0 +1,81 @@
+"""A device's memory over time, reduced to the columns of pixels on screen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.engine.peak_memory import LiveBytes, live_bytes
+from studio.model.arrays import Floats, Ints
+from studio.model.result import DeviceFigures, Result
+from studio.ui.timeline.scale import TimeScale
+
+PARTS = ("weights", "optimizer", "gradients", "activations")
+"""From the bottom of the stack up."""
+_FARTHEST_CAPACITY = 2.5
+"""A capacity more than so many peaks high would flatten the curve, and is left off the scale."""
+_PEAK_REACH_PIXELS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Runs of columns that look alike. `tops` has a row for each part: the most that it and those below reach."""
+
+    left: Floats
+    right: Floats
+    tops: Ints
+    least: Ints
+    """The lowest total, so that a dip within a column shows as well as a spike."""
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryTrack:
+    figures: DeviceFigures
+    live: LiveBytes
+    end_us: float
+    capacity: int
+    ceiling: int
+    """The bytes at the top of the track."""
+
+    def parts_at(self, time_us: float) -> tuple[int, ...]:
+        step = self.live.step_at(time_us)
+        gradients, total = int(self.live.gradients[step]), int(self.live.total[step])
+        return self.figures.weight_bytes, self.figures.optimizer_bytes, gradients, total - gradients
+
+    def moment_at(self, x: float, scale: TimeScale) -> float:
+        """The peak if it is near; else the fullest moment in that column, which is the one that is drawn."""
+        if abs(scale.x(self.figures.peak_at_us) - x) <= _PEAK_REACH_PIXELS:
+            return self.figures.peak_at_us
+        start, end = (min(max(scale.time(edge), 0.0), self.end_us) for edge in (x, x + 1))
+        first = self.live.step_at(start)
+        fullest = first + int(self.live.total[first : self.live.step_at(end) + 1].argmax())
+        return max(float(self.live.times[fullest]), start)
+
+    def columns(self, scale: TimeScale, density: float) -> Columns:
+        left, right = scale.x(max(scale.start, 0.0)), scale.x(min(scale.end, self.end_us))
+        edges = left + np.arange(max(int(np.ceil(round((right - left) * density, 6))), 1) + 1) / density
+        moments = np.minimum(scale.start + (edges - scale.left) * scale.us_per_pixel, self.end_us)
+        first = np.maximum(np.searchsorted(self.live.times, moments[:-1], "right") - 1, 0)
+        last = np.maximum(np.searchsorted(self.live.times, moments[1:]) - 1, first)
+
+        def extreme(pick: np.ufunc, curve: Ints) -> Ints:
+            found: Ints = pick(pick.reduceat(curve[: last[-1] + 1], first), curve[last])
+            return found
+
+        weights = np.full(len(first), self.figures.weight_bytes)
+        fixed = weights + self.figures.optimizer_bytes
+        highest = (extreme(np.maximum, curve) + fixed for curve in (self.live.gradients, self.live.total))
+        levels = np.stack((weights, fixed, *highest, extreme(np.minimum, self.live.total) + fixed))
+        begins = np.flatnonzero(np.diff(levels, prepend=-1).any(axis=0))
+        return Columns(edges[begins], edges[np.append(begins[1:], len(first))], levels[:-1, begins], levels[-1, begins])
+
+
+def memory_tracks(result: Result, devices: list[int]) -> dict[int, MemoryTrack]:
+    """For the devices that hold something. All are scaled by the highest peak, so that they can be compared."""
+    highest, tracks = max(figures.peak_bytes for figures in result.devices), {}
+    for device in devices:
+        figures, capacity = result.devices[device], result.project.cluster.devices[device].memory
+        if figures.peak_bytes:
+            ceiling = max(highest, capacity) if capacity <= _FARTHEST_CAPACITY * highest else highest
+            live = live_bytes(result.graph, result.buffers, device)
+            tracks[device] = MemoryTrack(figures, live, result.timeline.makespan, capacity, ceiling)
+    return tracks
