@@ -30,9 +30,9 @@ def evaluate(project: Project) -> Result:
         live = live_bytes(graph, buffers, device)
         peak = live.total.argmax()
         parts = (*resident[device], int(live.gradients[peak]), int(live.total[peak] - live.gradients[peak]))
-        memory = (placement.memory_bytes[device], sum(parts), float(live.times[peak]), *parts)
-        times = (*busy_times(timeline, device), load)
-        devices.append(DeviceFigures(*times, *memory))
+        memory, at = placement.memory_bytes[device], float(live.times[peak])
+        compute, comm, exposed = busy_times(timeline, device)
+        devices.append(DeviceFigures(compute, comm, exposed, load, memory, sum(parts), at, *parts))
     own = first[~once_per_step(graph)] if project.settings.microbatches > 1 else first
     time_source = timeline.tasks.time_source[first]
     return Result(
