@@ -11,6 +11,7 @@ BENCHMARKS = {
     "evaluate": "benchmarks.simulator:whole_evaluate",
     "flows": "benchmarks.flows:flows_at_scale",
     "dp": "benchmarks.scheduling:dynamic_programming",
+    "search": "benchmarks.search:large_graph",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

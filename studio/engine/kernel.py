@@ -13,7 +13,8 @@ _compiling = threading.RLock()
 
 
 class _Kernel:
-    def __init__(self, function: FunctionType, writes_arguments: bool) -> None:
+    def __init__(self, function: FunctionType, writes_arguments: bool, **options: bool) -> None:
+        self._options = options
         self._function = function
         self._writes_arguments = writes_arguments
         self._compiled: Callable[..., Any] | None = None
@@ -26,7 +27,7 @@ class _Kernel:
     def compile(self) -> Callable[..., Any]:
         with _compiling:
             if self._compiled is None:
-                self._compiled = _jit(self._with_compiled_callees())
+                self._compiled = _jit(self._with_compiled_callees(), self._options)
             return self._compiled
 
     def _with_compiled_callees(self) -> FunctionType:
@@ -38,13 +39,13 @@ class _Kernel:
         return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
 
 
-def _jit(function: FunctionType) -> Any:
+def _jit(function: FunctionType, options: dict[str, bool]) -> Any:
     import numba
 
     try:
-        return numba.njit(function, nogil=True, cache=True)
+        return numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # No folder can hold the cache.
-        return numba.njit(function, nogil=True)
+        return numba.njit(function, nogil=True, **options)
 
 
 def _read_only(argument: Any) -> Any:
@@ -67,3 +68,8 @@ def kernel(function: Function) -> Function:
 def mutating_kernel(function: Function) -> Function:
     """A `kernel` that writes into the arrays it is given."""
     return cast(Function, _Kernel(cast(FunctionType, function), writes_arguments=True))
+
+
+def lean_kernel(function: Function) -> Function:
+    """A `mutating_kernel` that makes no arrays. It counts no references, which would cost more than its work."""
+    return cast(Function, _Kernel(cast(FunctionType, function), writes_arguments=True, _nrt=False, forceinline=True))

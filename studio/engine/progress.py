@@ -1,6 +1,9 @@
 """How a long job tells how far it is, and learns that it should stop."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from studio.model.result import Result
 
 
 @dataclass
@@ -10,6 +13,8 @@ class Progress:
     share: float = 0.0
     status: str = ""
     cancelled: bool = False
+    found: Callable[[Result], None] = field(default=lambda result: None)
+    """Called, on the job's thread, with each result that is the best so far."""
 
     def report(self, share: float, status: str) -> bool:
         """Whether to go on."""

@@ -82,6 +82,7 @@ class Document(QObject):
         self.running: str | None = None
         self._running_writes = False
         self._saved: Project | None = None
+        self._before_interim: Snapshot | None = None
         self._jobs: deque[_Job] = deque()
         self._worker = Worker(self)
 
@@ -158,6 +159,12 @@ class Document(QObject):
 
         self.run("Colouring", work, show)
 
+    def show_interim(self, result: Result, chart: Chart) -> None:
+        """What the running job has found so far. It is no step of the history, and goes when the job ends."""
+        if self.snapshot and self.running:
+            self._before_interim = self._before_interim or self.snapshot
+            self._show(replace(self.snapshot, result=result, chart=chart))
+
     def edit_as_shown(self, label: str, change: Change) -> None:
         """An edit that names partitions or devices by their position in what is on screen."""
         shown = self.snapshot.project if self.snapshot else None
@@ -207,8 +214,9 @@ class Document(QObject):
 
     def _show(self, snapshot: Snapshot | None) -> None:
         if snapshot and self.snapshot:
-            self.previous, self.snapshot = self.snapshot.result, snapshot
-            self._set_selection(self.selection.carried_over(self.previous, snapshot.result))
+            shown, self.snapshot = self.snapshot.result, snapshot
+            self.previous = self._before_interim.result if self._before_interim else shown
+            self._set_selection(self.selection.carried_over(shown, snapshot.result))
             self.changed.emit()
             self.selection_changed.emit()
 
@@ -220,6 +228,9 @@ class Document(QObject):
             self._start_next()
 
     def _start_next(self) -> None:
+        if (before := self._before_interim) and self.snapshot and self.snapshot.history is before.history:
+            self._show(before)  # The job failed, or changed nothing.
+        self._before_interim = None
         job = self._jobs.popleft() if self._jobs else None
         self.running, self._running_writes = (job.label, job.writes) if job else (None, False)
         self.state_changed.emit()

@@ -11,6 +11,7 @@ from studio.engine.edit.moves import settled
 from studio.engine.footprint import footprints
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.placement import place
+from studio.engine.progress import Progress
 from studio.engine.rewrite.training import step_workload
 from studio.engine.validation import runs_on
 from studio.engine.workload import working_graph
@@ -50,6 +51,9 @@ class Job:
 
     project: Project
     options: PartitionOptions
+    progress: Progress = field(default_factory=Progress)
+    bounds: list[float] = field(default_factory=list)
+    """Lower bounds on the objective, from a strategy that knows any."""
     notes: list[str] = field(default_factory=list)
     """Where a flow did other than it was asked."""
 

@@ -1,8 +1,11 @@
 """The options of the strategies. Each strategy's entry in the table says which it reads."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from studio.model.options import Count, Size, Switch, described
+from studio.model.options import Choice, Count, Number, Size, Switch, described
+
+Objective = Literal["throughput", "latency"]
 
 
 @dataclass(frozen=True)
@@ -31,3 +34,28 @@ class PartitionOptions:
     )
     sparse_units: int = described(1, Count("Units for tables", "The execution-unit hint of each table partition."))
     dense_units: int = described(1, Count("Units for the rest", "The execution-unit hint of the dense partition."))
+
+    virtual_stages: int = described(
+        1, Count("Stages per device", "Partitions on each device, dealt out in turn, as interleaving needs.", 64)
+    )
+
+    objective: Objective = described(
+        "throughput",
+        Choice(
+            "Objective",
+            "Throughput makes the busiest stream's load least, and latency the time until all is done.",
+            {"throughput": "Throughput", "latency": "Latency"},
+        ),
+    )
+    contiguous: bool = described(False, Switch("One partition per device", "Search among plain pipelines only."))
+    between_modules: bool = described(
+        False, Switch("Cut only between modules", "Keep each layer whole, so that the plan can be exported to PyTorch.")
+    )
+    budget: float = described(5.0, Number("Seconds", "How long to search.", 0.0, 86400.0))
+    seed: int = described(0, Count("Seed", "For the search's random choices.", 2**31 - 1, 0))
+    rounds: int | None = described(
+        None,
+        Count(
+            "Rounds", "Search for this many iterations in place of a time; it then repeats exactly.", blank="by time"
+        ),
+    )

@@ -11,7 +11,9 @@ from studio.engine.partition.heterogeneous import heterogeneous, memory, quantiz
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.sparse import sparse
+from studio.engine.progress import Progress
 from studio.engine.rewrite.training import step_workload
+from studio.engine.search.search import search
 from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Problem
@@ -43,7 +45,15 @@ SPARSE_OPTIONS = (
 )
 
 STRATEGIES = {
-    "balanced": Strategy("Balanced", "An equal share of the time on each device.", balanced, ("stages", *_COPIES)),
+    "search": Strategy(
+        "Optimize",
+        "Search for the best plan. It is never worse than the present one, or than Glow's.",
+        search,
+        ("objective", "stages", "contiguous", "between_modules", "budget", "seed", "rounds", *_COPIES),
+    ),
+    "balanced": Strategy(
+        "Balanced", "An equal share of the time on each device.", balanced, ("stages", "virtual_stages", *_COPIES)
+    ),
     "glow": Strategy(
         "Glow's Choice",
         "Whole if the model fits one device; else on as few devices as will hold it, by the flow that suits them.",
@@ -76,11 +86,13 @@ class Outcome:
     """Why no valid plan was found. The project then holds the nearest miss."""
     notes: tuple[str, ...] = ()
     """Options that had no effect, and what was done in their place."""
+    bound_us: float | None = None
+    """No plan can do better than this at the search's objective."""
 
 
-def partition(project: Project, strategy: str, options: PartitionOptions) -> Outcome:
+def partition(project: Project, strategy: str, options: PartitionOptions, progress: Progress | None = None) -> Outcome:
     """Whatever a strategy returns is validated here, so that none can pass off an invalid plan as a success."""
-    job, failure = Job(project, STRATEGIES[strategy].read_from(options)), None
+    job, failure = Job(project, STRATEGIES[strategy].read_from(options), progress or Progress()), None
     unread = [
         f"--{name.replace('_', '-')} had no effect on the strategy {strategy}."
         for name, value in vars(options).items()
@@ -94,4 +106,4 @@ def partition(project: Project, strategy: str, options: PartitionOptions) -> Out
     planned = replace(project, plan=plan)
     work = step_workload(planned)
     problems = [replace(problem, ops=work.origin[problem.ops]) for problem in placed(work, planned).problems]
-    return Outcome(planned, failure or next(iter(problems), None), (*unread, *job.notes))
+    return Outcome(planned, failure or next(iter(problems), None), (*unread, *job.notes), max(job.bounds, default=None))

@@ -1,0 +1,79 @@
+"""One attempt each at a better plan. Attempts share nothing, so they can run side by side and still repeat exactly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from studio.engine.search.annealing import CROSSING_PRICE, CROSSINGS, anneal, judge, new_state
+from studio.engine.search.space import Space
+from studio.engine.search.stages import Pipeline, Stager, shuffled_order
+from studio.model.arrays import Ints
+
+TEMPERATURES = 24
+COLDEST = 1e-5
+HOTTEST = (3e-4, 3e-2)
+"""Each run begins somewhere between these shares of the objective: cool to polish a plan, hot to leave it."""
+SOFTEST, HARDEST = 0.04, 0.003
+STEPS_BETWEEN_CHECKS = 30_000
+OPS_TIMED_PER_STEP = 60
+"""About how many ops can be timed for the cost of one move."""
+_NO_STAGES = np.zeros(0, np.int64)
+
+Stop = Callable[[], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    device: Ints
+    score: float
+    """Infinite if memory overflows, or a unit is where it may not be."""
+    objective: float
+    stage: Ints
+    """Each device's place, if it is a plain pipeline; else empty."""
+
+
+def scored(space: Space, device: Ints, stage: Ints = _NO_STAGES) -> Found:
+    state = new_state(space, device, 0)
+    objective, _, overflow = judge(space.model, space.program, state, 1.0)
+    valid = overflow <= 0 and space.model.allowed[np.arange(len(device)), device].all()
+    return Found(
+        device, objective * (1 + CROSSING_PRICE * state.counters[CROSSINGS]) if valid else np.inf, objective, stage
+    )
+
+
+def annealed(space: Space, start: Found, steps: int, seed: int, stop: Stop) -> Found:
+    """It keeps to plain pipelines if it starts from one that has its stages."""
+    allowed = space.model.allowed
+    device = np.where(allowed[np.arange(len(space)), start.device], start.device, allowed.argmax(axis=1))
+    state, scale, best = new_state(space, device, seed), start.objective or 1.0, np.inf
+    hottest = np.exp(np.random.default_rng(seed).uniform(*np.log(HOTTEST))) * min(1.0, 300 / len(space))
+    effort = 1 + len(space.program.unit) // OPS_TIMED_PER_STEP
+    each, at_once = max(steps // effort // TEMPERATURES, 1), max(STEPS_BETWEEN_CHECKS // effort, 1)
+    heats = np.geomspace(max(hottest, COLDEST), COLDEST, TEMPERATURES)
+    for heat, softness in zip(heats.tolist(), np.geomspace(SOFTEST, HARDEST, TEMPERATURES).tolist(), strict=True):
+        for done in range(0, each, at_once):
+            best = anneal(
+                space.model, space.program, state, start.stage, min(at_once, each - done), heat, softness, scale, best
+            )
+            if stop():
+                return scored(space, state.best_device, start.stage)
+    return scored(space, state.device if np.isinf(best) else state.best_device, start.stage)
+
+
+def restaged(space: Space, stager: Stager, best: Found | None, orders: int, seed: int, stop: Stop) -> Found | None:
+    """The best pipeline over several orders: first the graph's own, then new ones, or ones that keep the cuts."""
+    generator = np.random.default_rng(seed)
+    found = best if generator.random() < 0.5 else None
+    for _ in range(orders):
+        within = Pipeline(found.device, found.stage) if found and generator.random() < 0.8 else None
+        order = np.arange(len(space)) if best is None and found is None else shuffled_order(space, generator, within)
+        cuts = np.flatnonzero(np.diff(within.device[order])) + 1 if within else _NO_STAGES
+        limit = 1.5 * best.objective if best and not len(space.program.unit) else np.inf
+        if pipeline := stager.best(order, limit, generator, cuts):
+            tried = scored(space, pipeline.device, pipeline.stage)
+            found = tried if found is None or tried.score <= found.score else found
+        best = best or found or scored(space, np.zeros(len(space), np.int64))
+        if stop():
+            break
+    return found

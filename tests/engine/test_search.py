@@ -1,0 +1,166 @@
+"""The search against brute force on small graphs, and its promises as properties."""
+
+import random
+from dataclasses import replace
+from itertools import product
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from studio.engine.edit.moves import OntoDevice, move
+from studio.engine.evaluate import evaluate
+from studio.engine.module_cuts import device_map_obstacles, split_spec_obstacles
+from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.strategies import partition
+from studio.engine.progress import Progress
+from studio.engine.search.annealing import MEMORY, anneal, judge, new_state
+from studio.engine.search.explorers import scored
+from studio.engine.search.space import build_space
+from studio.engine.search.suggestions import suggest
+from studio.engine.search.units import free_units
+from studio.model.builder import GraphBuilder
+from studio.model.cluster import Cluster
+from tests.engine.test_flows import random_case
+from tests.support.builders import LINK, SPEED, chain, layout, make_cluster, make_device, make_graph, make_project
+from tests.support.partition_graphs import partition_dag
+from tests.support.random_projects import random_cluster, random_graph, random_project
+from tests.support.steps import timed
+
+
+def search(project, progress=None, rounds=5, **options):
+    return partition(project, "search", PartitionOptions(rounds=rounds, **options), progress)
+
+
+def on_devices(project, device_of):
+    devices = [[position] for position in range(len(project.cluster.devices))]
+    return make_project(project.graph, project.cluster, device_of, devices, **vars(project.settings))
+
+
+def whole_space(project, order=None):
+    return build_space(project, free_units(project.graph), np.arange(len(project.cluster.devices)), order=order)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_loads_and_memory_kept_move_by_move_are_the_simulators(seed):
+    project = random_project(seed, replicas=False, train=seed % 3 == 0, microbatches=1 + seed % 2)
+    space = whole_space(project)
+    state = new_state(space, np.zeros(len(space), np.int64), seed)
+    anneal(space.model, space.program, state, np.zeros(0, np.int64), 500, 10.0, 0.1, 1000.0, np.inf)
+    result = evaluate(on_devices(project, state.device[space.unit_of]))
+    assert judge(space.model, space.program, state, 1.0)[0] == pytest.approx(result.bottleneck_us)
+    assert state.totals[:, MEMORY].tolist() == list(result.placement.memory_bytes)
+
+
+def test_the_latency_model_is_exact_on_a_chain_with_transfers():
+    for transport, overlap in product(("peer", "host"), (True, False)):
+        project = make_project(
+            chain([5, 7, 9, 11]), make_cluster(3, transport=transport, overlap=overlap), [0, 1, 1, 2]
+        )
+        assert (
+            scored(whole_space(project, np.arange(4)), np.array([0, 1, 1, 2])).objective == evaluate(project).latency_us
+        )
+
+
+def small_case(seed):
+    rng = random.Random(seed)
+    cluster = random_cluster(rng)
+    return make_project(random_graph(rng, op_count=7), replace(cluster, devices=cluster.devices[:2]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_finds_what_brute_force_finds_and_the_bound_is_one(seed):
+    project = small_case(seed)
+    placed, results = np.flatnonzero(~project.graph.constant), []
+    for choice in product((0, 1), repeat=len(placed)):
+        device_of = np.zeros(len(project.graph), np.int64)
+        device_of[placed] = choice
+        results.append(evaluate(on_devices(project, device_of)))
+    plain = [result for result in results if nx.is_directed_acyclic_graph(partition_dag(result.project))]
+    for options, among in (({}, results), ({"contiguous": True}, plain)):
+        outcome = search(project, rounds=6, **options)
+        best = min(result.bottleneck_us for result in among)
+        assert evaluate(outcome.project).bottleneck_us == pytest.approx(best, rel=1e-3)
+        assert outcome.bound_us <= best * (1 + 1e-9)
+    outcome, best = search(project, objective="latency"), min(result.timeline.makespan for result in results)
+    assert (
+        outcome.bound_us <= best * (1 + 1e-9) <= evaluate(outcome.project).timeline.makespan * (1 + 2e-9) <= best * 1.05
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_is_valid_keeps_pins_and_is_never_worse_than_glow(seed):
+    project, _ = random_case(seed)
+    outcome = search(project)
+    rivals = [partition(project, flow, PartitionOptions()) for flow in ("balanced", "glow", "memory")]
+    valid = [evaluate(rival.project).bottleneck_us for rival in rivals if not rival.failure]
+    assert not (valid and outcome.failure)
+    if not outcome.failure:
+        result, plan = evaluate(outcome.project), outcome.project.plan
+        assert not result.problems and result.bottleneck_us <= min(valid, default=np.inf)
+        assert nx.is_directed_acyclic_graph(partition_dag(outcome.project))
+        assert all(plan.partitions[part].devices == (100,) for part in plan.assignment[plan.pinned])
+
+
+def test_several_partitions_per_device_beat_any_plain_pipeline():
+    project = make_project(chain([30, 40, 10], size=0))
+    assert [evaluate(search(project, contiguous=on).project).bottleneck_us for on in (True, False)] == [50, 40]
+
+
+def test_a_faster_device_takes_more_and_may_come_anywhere():
+    builder = GraphBuilder.from_graph(chain([np.nan] * 3, size=0))
+    for op, flops in zip(builder.ops, (10, 30, 10), strict=True):
+        op.flops = flops
+    fast = make_device(0, speed=replace(SPEED, compute=(("float32", 3e6),)))
+    outcome = search(
+        make_project(builder.build(), Cluster((fast, make_device(1), make_device(2)), LINK)), contiguous=True
+    )
+    assert layout(outcome.project)["p1"] == ((100,), {"op1"}) and outcome.bound_us == pytest.approx(10)
+
+
+def test_latency_runs_branches_side_by_side():
+    ops = [
+        timed("root"),
+        *(timed(f"{side}0", "root", 50) for side in "ab"),
+        *(timed(f"{side}1", f"{side}0", 50) for side in "ab"),
+    ]
+    outcome = search(make_project(make_graph([*ops, timed("join", "a1 b1")])), objective="latency")
+    assert evaluate(outcome.project).timeline.makespan == outcome.bound_us == 120
+
+
+def test_a_seed_with_a_count_of_rounds_repeats_exactly():
+    project = random_project(3, acyclic=True)
+    assert layout(search(project, seed=7).project) == layout(search(project, seed=7).project)
+
+
+def test_cancelling_keeps_the_best_so_far(gpt2):
+    seen = []
+
+    def cancel_once_better(result):
+        seen.append(result.bottleneck_us)
+        progress.cancelled = len(seen) > 1
+
+    progress = Progress(found=cancel_once_better)
+    outcome = partition(
+        on_devices(gpt2, np.zeros(len(gpt2.graph), np.int64)), "search", PartitionOptions(budget=3600), progress
+    )
+    assert evaluate(outcome.project).bottleneck_us == seen[-1] < seen[0]
+
+
+def test_cuts_between_modules_can_be_exported_to_pytorch(gpt2):
+    assert not split_spec_obstacles(evaluate(search(gpt2, between_modules=True, contiguous=True, rounds=1).project))
+    assert not device_map_obstacles(evaluate(search(gpt2, between_modules=True).project))
+
+
+def test_the_best_suggestion_is_the_best_single_move_and_gains_what_it_says():
+    project = make_project(chain([10, 25, 40, 15, 20], size=1), make_cluster(3), [0, 0, 0, 1, 2])
+    moves = {
+        (op, device): evaluate(move(project, np.array([op]), OntoDevice(device)).project).bottleneck_us
+        for op, device in product(range(5), range(3))
+    }
+    suggestions = suggest(evaluate(project), "throughput")
+    assert suggestions[0].gain == pytest.approx(1 - min(moves.values()) / 75)
+    assert [75 * (1 - each.gain) for each in suggestions] == pytest.approx(
+        [moves[each.ops[0], each.device] for each in suggestions]
+    )
+    assert suggest(evaluate(make_project(chain([10, 10]), assignment=[0, 1])), "throughput") == []
