@@ -1,14 +1,12 @@
-"""The command line: the window by default, and `run` with no display."""
+"""The command line: the window by default, and `run` and `sweep` with no display."""
 
 import os
 import sys
 from collections.abc import Sequence
 
-from studio.cli.arguments import parse, to_outputs, to_request
+from studio.cli.arguments import parse, to_outputs, to_request, to_sweep_orders
+from studio.cli.outputs import BAD_INPUT, INTERRUPTED
 from studio.model.errors import InputError
-
-BAD_INPUT = 2
-INTERRUPTED = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -18,6 +16,10 @@ def main(words: Sequence[str] | None = None) -> int:
             from studio.cli.run import run
 
             return run(to_request(arguments), to_outputs(arguments))
+        if command == "sweep":
+            from studio.cli.sweep import sweep
+
+            return sweep(to_request(arguments), to_sweep_orders(arguments))
         from studio.ui.app import show_window
 
         return show_window(to_request(arguments))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from studio import __version__
-from studio.cli.outputs import Outputs
+from studio.cli.outputs import SWEEP_SUFFIXES, Outputs, SweepOrders
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES
 from studio.formats.curves.runs import kind_named
@@ -20,12 +20,16 @@ from studio.model.recipe import OverlapOptions
 from studio.workflow.exports import SUFFIXES
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
+from studio.workflow.sweep.figures import FIGURES
 from studio.workloads.templates import TEMPLATES
 
 _DESCRIPTIONS = {
-    "": "Open the window; with no file, on an example. 'partition-studio run --help' tells of work with no display.",
+    "": "Open the window; with no file, on an example. "
+    "'partition-studio run --help' and 'partition-studio sweep --help' tell of work with no display.",
     "run": "Partition and simulate with no display, and print a report. "
     "Exit status: 0 done, 1 the plan is invalid or none was found, 2 bad input.",
+    "sweep": "Simulate every combination of some values, and print a table. "
+    "Exit status: 0 done, 1 no point is valid, 2 bad input, 130 interrupted.",
 }
 
 
@@ -42,11 +46,13 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
         help=f"a model, a project or template:{'|'.join(TEMPLATES)}[,key=value...]; and profiles, curves, "
         "devices or a plan",
     )
+    if command == "sweep":
+        _add_sweeping(parser.add_argument_group("sweep"))
     _add_inputs(parser.add_argument_group("input"))
     _add_partitioning(parser.add_argument_group("partitioning"))
     _add_described(parser.add_argument_group("simulation"), Settings)
     _add_described(parser.add_argument_group("overlap of compute and communication"), OverlapOptions)
-    if command:
+    if command == "run":
         _add_outputs(parser.add_argument_group("output"))
     return command, parser.parse_intermixed_args(words)
 
@@ -93,6 +99,29 @@ def _add_outputs(group: Any) -> None:
     add("--json", action="store_true", help="print the report as JSON")
 
 
+def _add_sweeping(group: Any) -> None:
+    add = group.add_argument
+    vary_help = (
+        "NAME is any option below, a dimension, devices (their number), device.FIELD (all), DEVICE.FIELD (one), "
+        "link.FIELD or network.FIELD. Ranges: 1..8, 0..100:25, 1MiB..64MiB:x2. Several make a grid"
+    )
+    add("--vary", action="append", required=True, type=_varied, metavar="NAME=A,B,C", help=vary_help)
+    add("--figure", choices=FIGURES, metavar="NAME", help=f"what to plot and rank by: {', '.join(FIGURES)}")
+    suffixes = " ".join(SWEEP_SUFFIXES)
+    add("--export", action="append", default=[], type=Path, metavar="FILE", help=f"by suffix: {suffixes}")
+    add("--json", action="store_true", help="print the points as JSON")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--jobs", type=_parser(Count("Jobs", "", 256)), metavar="N", help="local processes; default: one for each core")
+    add("--dask", metavar="ADDRESS", help="run the points on the Dask cluster with this scheduler")
+
+
+def _varied(text: str) -> tuple[str, str]:
+    name, _, values = text.partition("=")
+    if not name.strip() or not values.strip():
+        raise argparse.ArgumentTypeError(f"'{text}' should be NAME=A,B,C, as in microbatches=1,2,4")
+    return name, values
+
+
 def _parser(option: Option) -> Callable[[str], Any]:
     def parse_value(text: str) -> Any:
         try:
@@ -123,6 +152,10 @@ def _curve(text: str) -> tuple[str, str]:
 
 def to_outputs(arguments: argparse.Namespace) -> Outputs:
     return Outputs(**{field.name: getattr(arguments, field.name) for field in fields(Outputs)})
+
+
+def to_sweep_orders(arguments: argparse.Namespace) -> SweepOrders:
+    return SweepOrders(**{field.name: getattr(arguments, field.name) for field in fields(SweepOrders)})
 
 
 def to_request(arguments: argparse.Namespace) -> Request:

@@ -1,8 +1,14 @@
-"""What `run` is asked to write. The fields are named after its options."""
+"""What the commands are asked to write, and how they end. The fields are named after their options."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+INVALID_PLAN = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+SWEEP_SUFFIXES = (".csv", ".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True)
@@ -13,4 +19,15 @@ class Outputs:
     snap_to_modules: bool = False
     module_root: str = ""
     ablation: bool = False
+    json: bool = False
+
+
+@dataclass(frozen=True)
+class SweepOrders:
+    vary: Sequence[tuple[str, str]]
+    """Pairs of a name and its values."""
+    jobs: int | None = None
+    dask: str | None = None
+    figure: str | None = None
+    export: Sequence[Path] = ()
     json: bool = False

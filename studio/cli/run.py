@@ -4,7 +4,7 @@ import io
 import json
 import sys
 
-from studio.cli.outputs import Outputs
+from studio.cli.outputs import INVALID_PLAN, Outputs
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
 from studio.engine.schedule.ablation import ablation
@@ -13,8 +13,6 @@ from studio.model.result import Result
 from studio.workflow import report
 from studio.workflow.exports import IMAGE_SUFFIXES, dump_partitions, export_file, export_pieces, suffix_of
 from studio.workflow.opening import Opened, Request, assemble, gather
-
-INVALID_PLAN = 1
 
 
 def run(request: Request, outputs: Outputs) -> int:

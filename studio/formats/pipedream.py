@@ -61,7 +61,7 @@ def _parse(text: str) -> dict[str, _Layer]:
         if not parts[0] or parts[0].startswith("#"):
             continue
         if len(parts) == 2:
-            edges.append((line, *parts))
+            edges.append((line, parts[0], parts[1]))
             continue
         with at(f"line {line}"):
             layer = _layer(parts)
@@ -131,6 +131,11 @@ def _graph(layers: dict[str, _Layer], name: str) -> Graph:
         ]
         # Reading the forward op's tensors keeps them alive until the backward op has run.
         saved = [*inputs, output]
+        if layer.parameter_bytes:
+            # The profile's backward time includes this op's. It is there for --data-parallel to reduce its result.
+            gradient = builder.add_tensor(Tensor(f"{own}/weight gradient", size=round(layer.parameter_bytes)))
+            sent.append(f"{own}/backward done")
+            backward.append(_op(layer, f"{own}:weight_grad", sent[-1:], [gradient], Phase.WEIGHT_GRAD, 0.0))
         backward.append(_op(layer, f"{own}:backward", received + saved, sent, Phase.BACKWARD, layer.backward_ms))
     builder.ops += reversed(backward)
     return builder.build()
@@ -153,7 +158,7 @@ def _op(layer: _Layer, name: str, inputs: list[str], outputs: list[str], phase: 
 
 def _plan(layers: dict[str, _Layer], graph: Graph, notes: list[str]) -> PlanRecord | None:
     stages: dict[int, list[str]] = {}
-    unstaged = {}
+    unstaged: dict[str, None] = {}
     for op, name in enumerate(graph.names):
         layer = layers[graph.colocation[op]]
         if layer.stage is None:

@@ -91,7 +91,8 @@ def _graph(instance: _Instance, name: str, notes: list[str]) -> Graph:
             raise InputError(f"nodes[{position}]: a second node has the ID {node.id}.")
         names[node.id] = node.op_name
     sources, cost_ms = _connections(instance.edges, names, notes)
-    class_sizes = Counter(node.color_class for node in instance.nodes if node.color_class is not None)
+    class_sizes = Counter(node.color_class for node in instance.nodes)
+    del class_sizes[None]
     builder = GraphBuilder(name)
     for node in instance.nodes:
         own, inputs = names[node.id], [f"{names[source]}/output" for source in sources[node.id]]

@@ -1,7 +1,7 @@
 """The op graph, as columns. Build one with `GraphBuilder`, which validates it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,11 @@ from studio.model.arrays import NONE, Flags, Floats, Ints, Labels, Ragged, freez
 
 UNSIZED = -1
 """In `Tensors.sizes`: the size could not be worked out."""
+
+
+def _without_caches(columns: Any) -> tuple[Any, ...]:
+    """For pickling: the class, and what its constructor takes."""
+    return type(columns), tuple(getattr(columns, each.name) for each in fields(columns) if each.init)
 
 
 class Role(IntEnum):
@@ -44,6 +49,9 @@ class Tensors:
 
     def __post_init__(self) -> None:
         freeze(*vars(self).values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _without_caches(self)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -105,6 +113,9 @@ class Graph:
 
     def __post_init__(self) -> None:
         freeze(*vars(self).values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _without_caches(self)
 
     def __len__(self) -> int:
         return len(self.names)

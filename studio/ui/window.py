@@ -28,6 +28,7 @@ from studio.ui.panels.readiness import Readiness
 from studio.ui.panels.schedule import SchedulePanel
 from studio.ui.panels.settings import SettingsPanel
 from studio.ui.panels.tree import PlanTree
+from studio.ui.sweep.launcher import SweepLauncher
 from studio.ui.text import menu_text, plain_label
 from studio.ui.timeline.view import TimelineView
 
@@ -53,6 +54,7 @@ class MainWindow(QMainWindow):
         self.curves = CurvesPanel(self.document, self.files)
         self.readiness = Readiness(self.document, partial(snap, self.document), partial(export_by_suffix, self))
         self.last_strategy = "balanced", PartitionOptions()
+        self.sweeps = SweepLauncher(self)
         self.left_work_behind = False
         """After closing: a worker was still in a long job."""
         self._may_close = self._closes_once_written = self._shows_one_rank = False
@@ -134,6 +136,7 @@ class MainWindow(QMainWindow):
             return
         self._busy_timer.stop()
         stopped = [
+            self.sweeps.close(),
             self.dragging.close(),
             self.document.close(),
             self.readiness.worker.stop(),

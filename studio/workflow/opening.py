@@ -28,6 +28,8 @@ from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
 from studio.workloads import templates
 
+DEFAULT_STRATEGY = "balanced"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -138,13 +140,28 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
 
 
 def _planned(gathered: Gathered, current: Project | None) -> Opened:
-    request, notes = gathered.request, list(gathered.notes)
+    notes: list[str] = []
+    project, strategy = prepare(gathered, current, notes)
+    if strategy is None:
+        return Opened(project, notes)
+    outcome = partition(project, strategy, gathered.request.options)
+    return Opened(outcome.project, [*notes, *outcome.notes], outcome.failure)
+
+
+def is_one_rank(project: Project) -> bool:
+    """Whether it stands for one of many ranks alike, and so stays whole unless a strategy is asked for."""
+    return bool(project.graph.is_collective.any()) or project.settings.data_parallel > 1
+
+
+def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tuple[Project, str | None]:
+    """The project before any optimiser has run, and the strategy that is to partition it, if any."""
+    request = gathered.request
+    notes += gathered.notes
     strategy = request.strategy
     has_plan = bool(gathered.plan or (gathered.bundle and gathered.bundle.plan))
     if gathered.bundle:
         project = _new_project(gathered, gathered.bundle, current, notes)
-        is_one_rank = project.graph.is_collective.any() or project.settings.data_parallel > 1
-        strategy = strategy or (None if has_plan or is_one_rank else "balanced")
+        strategy = strategy or (None if has_plan or is_one_rank(project) else DEFAULT_STRATEGY)
     else:
         stored = cast(Project, gathered.model.content) if gathered.model else current
         if stored is None:
@@ -169,13 +186,12 @@ def _planned(gathered: Gathered, current: Project | None) -> Opened:
             record = cast(plan_json.PlanRecord, gathered.plan.content)
             project = replace(project, plan=plan_json.from_record(record, project.graph, project.cluster))
     if strategy is None and request.options != PartitionOptions() and not has_plan:
-        strategy = "balanced"
+        strategy = DEFAULT_STRATEGY
     if strategy is None or (strategy == "glow" and has_plan):  # Glow's dispatch looks for a given plan first.
         if request.options != PartitionOptions():
             notes.append("the given plan was kept, so the partitioning options had no effect.")
-        return Opened(project, notes)
-    outcome = partition(project, strategy, request.options)
-    return Opened(outcome.project, [*notes, *outcome.notes], outcome.failure)
+        return project, None
+    return project, strategy
 
 
 def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, notes: list[str]) -> Project:

@@ -14,7 +14,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
     return {
         "&File": files.entries(window),
         "&Edit": editing.entries(window),
-        "&Partition": partitioning.entries(window),
+        "&Partition": [*partitioning.entries(window), None, window.sweeps.command()],
         "&Schedule": scheduling.entries(window),
         "&Devices": devices.entries(window),
         "&View": viewing.entries(window),

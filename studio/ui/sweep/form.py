@@ -1,0 +1,116 @@
+"""The fields that say what to sweep."""
+
+from contextlib import suppress
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QHBoxLayout, QLabel, QLineEdit, QWidget
+
+from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.strategies import STRATEGIES
+from studio.model.errors import InputError
+from studio.model.project import Project
+from studio.model.recipe import OverlapOptions
+from studio.ui.text import tooltip
+from studio.workflow.sweep.axes import read_axes
+from studio.workflow.sweep.grid import Sweep
+from studio.workflow.sweep.proposals import proposed_values
+from studio.workflow.sweep.variables import shared_variables, variable_named
+
+
+class AxisFields:
+    """A name, which may be typed as well as chosen, and its values."""
+
+    def __init__(self, hint: str) -> None:
+        self.name = QComboBox(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert, maxVisibleItems=18)
+        self.name.setMinimumWidth(210)
+        self.name.setStyleSheet("combobox-popup: 0")  # Or the list would cover the whole screen.
+        self.name.setToolTip("For one device, type its name and a field, as in gpu0.memory.")
+        if editor := self.name.lineEdit():
+            editor.setPlaceholderText(hint)
+        self.values = QLineEdit(placeholderText="A, B, C   or   1..8   or   0..100:25   or   1MiB..64MiB:x2")
+        self.name.currentTextChanged.connect(self._propose)
+        self._project: Project | None = None
+
+    def offer(self, project: Project, blank: bool) -> None:
+        names = [variable.name for variable in shared_variables(project)]
+        self._project, typed, values = project, self.name.currentText(), self.values.text()
+        if names == [self.name.itemText(item) for item in range(blank, self.name.count())]:
+            return
+        self.name.clear()
+        self.name.addItems([""] * blank + names)
+        for item, variable in enumerate(shared_variables(project), blank):
+            self.name.setItemData(item, tooltip(variable.option.meaning), Qt.ItemDataRole.ToolTipRole)
+        self.choose(typed)
+        self.values.setText(values)
+
+    def choose(self, name: str) -> None:
+        self.name.setCurrentIndex(self.name.findText(name))
+        self.name.setEditText(name)
+
+    def _propose(self, name: str) -> None:
+        if not name:
+            self.values.clear()
+        if self._project:
+            with suppress(InputError):  # It may be half typed.
+                self.values.setText(proposed_values(variable_named(name, self._project), self._project))
+
+
+class SweepForm(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.axes = AxisFields("along the x axis"), AxisFields("optional: a line for each value")
+        self.strategy = QComboBox()
+        self.strategy.addItem("Keep it where possible", None)
+        for name, strategy in STRATEGIES.items():
+            self.strategy.addItem(f"Partition: {strategy.title}", name)
+        self.strategy.setToolTip("A strategy runs at every point, with the options last used in the Partition menu.")
+        self.optimise = QCheckBox("Optimise the overlap at each point")
+        self.optimise.setToolTip("With the options in the Schedule panel.")
+        self.dask = QLineEdit(placeholderText="this computer, or a Dask scheduler's address")
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        for row, (title, fields) in enumerate(zip(("&Vary", "&and"), self.axes, strict=True)):
+            for column, widget in enumerate((_label(title, fields.name), fields.name, QLabel("over"), fields.values)):
+                grid.addWidget(widget, row, column)
+            fields.name.currentTextChanged.connect(self.changed)
+            fields.values.textChanged.connect(self.changed)
+        rest = QHBoxLayout()
+        rest.addWidget(self.optimise)
+        rest.addSpacing(16)
+        rest.addWidget(_label("Run o&n", self.dask))
+        rest.addWidget(self.dask, 1)
+        grid.addWidget(_label("&Plan", self.strategy), 2, 0)
+        grid.addWidget(self.strategy, 2, 1)
+        grid.addLayout(rest, 2, 2, 1, 2)
+        grid.setColumnStretch(3, 1)
+        self.strategy.currentIndexChanged.connect(self.changed)
+        self.optimise.toggled.connect(self.changed)
+
+    def offer(self, project: Project) -> None:
+        first, second = self.axes
+        first.offer(project, blank=False)
+        second.offer(project, blank=True)
+        if not first.name.currentText():
+            first.choose("bucket" if project.settings.data_parallel > 1 else "devices")
+
+    def sweep(self, project: Project, options: PartitionOptions, overlap: OverlapOptions) -> Sweep:
+        named = [(fields.name.currentText(), fields.values.text()) for fields in self.axes]
+        if not (given := [(name, values) for name, values in named if name.strip()]):
+            raise InputError("choose what to vary.")
+        axes, strategy = read_axes(given, project), self.strategy.currentData()
+        optimises = self.optimise.isChecked() or any(axis.variable.target == "overlap" for axis in axes)
+        return Sweep(
+            project,
+            axes,
+            strategy,
+            STRATEGIES[strategy].read_from(options) if strategy else PartitionOptions(),
+            overlap if optimises else OverlapOptions(),
+        )
+
+
+def _label(title: str, field: QWidget) -> QLabel:
+    label = QLabel(title)
+    label.setBuddy(field)
+    return label

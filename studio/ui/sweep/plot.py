@@ -1,0 +1,180 @@
+"""One figure over the points of a sweep."""
+
+from collections.abc import Sequence
+from html import escape
+from math import inf, nan
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
+from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent
+from PySide6.QtWidgets import QToolTip
+
+from studio.ui import theme
+from studio.ui.sweep.series import Scale, lines_of, scale_of
+from studio.ui.text import facts_html, width_of
+from studio.workflow.sweep.figures import FIGURES, Figure
+from studio.workflow.sweep.grid import Sweep
+from studio.workflow.sweep.points import Point
+from studio.workflow.sweep.tables import outcome_text
+
+REACH_PIXELS = 12
+MOST_IN_LEGEND = 10
+X_MARGIN = 0.08
+_SYMBOLS = ("o", "s", "t1", "d", "p", "t", "h")
+"""So that lines differ in grey print too."""
+
+
+class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
+    chosen = Signal(int)
+    opened = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setBackground(theme.PAPER)
+        self.setAntialiasing(True)
+        self.chart = self.addPlot(enableMenu=False)
+        self.chart.setMouseEnabled(False, False)
+        self.chart.hideButtons()
+        self.chart.showGrid(y=True, alpha=0.15)
+        for side in ("left", "bottom"):
+            axis = self.chart.getAxis(side)
+            axis.setTextPen(theme.INK)
+            axis.setPen(theme.MUTED)
+            axis.setTickFont(theme.font(11))
+            axis.enableAutoSIPrefix(False)
+        self.chart.getAxis("left").setStyle(maxTickLevel=0)
+        self.chart.getAxis("left").setTickDensity(1.6)
+        self.chart.getAxis("left").setWidth(62)
+        self._key = self.addViewBox(enableMouse=False, enableMenu=False)
+        self._legend = pg.LegendItem(offset=(1, 1), labelTextColor=theme.INK, labelTextSize="8pt", verSpacing=-4)
+        self._legend.setParentItem(self._key)
+        self._sweep: Sweep | None = None
+        self._scale: Scale | None = None
+        self._points: Sequence[Point] = ()
+        self._places: dict[int, QPointF] = {}
+        self._ring = pg.ScatterPlotItem(size=20, pen=pg.mkPen(theme.ACCENT, width=2), brush=None)
+        self.chart.vb.sigResized.connect(self._space_ticks)
+
+    def show_points(self, sweep: Sweep, points: Sequence[Point], figure: Figure) -> None:
+        self._sweep, self._points, self._places = sweep, points, {}
+        self._scale = scale = scale_of(sweep.axes[0])
+        self.chart.clear()
+        amounts = [point.figures[figure.name] for point in points if point.figures]
+        unit, size = figure.measure.unit_for(max(amounts)) if figure.measure and amounts else ("", 1.0)
+        floor = self._frame([amount / size for amount in amounts])
+        self.chart.setLabel("left", escape(figure.title + (f" ({unit})" if unit else "")), color=theme.INK.name())
+        x_title = sweep.axes[0].name + " (log scale)" * scale.is_logarithmic
+        self.chart.setLabel("bottom", escape(x_title), color=theme.INK.name())
+        self._space_ticks()
+
+        lines, entries = lines_of(sweep, points, scale), []
+        for number, line in enumerate(lines):
+            # Names have no order, so their lines stand side by side and do not hide each other.
+            shift = 0 if scale.is_ordered else (number - (len(lines) - 1) / 2) * min(0.025, 0.1 / len(lines))
+            for row in line.rows:
+                if points[row].figures or points[row].status == "failed":
+                    height = points[row].figures[figure.name] / size if points[row].figures else floor
+                    self._places[row] = QPointF(scale.places[points[row].values[0]] + shift, height)
+            entries.append((self._draw_line(line.rows, number, scale.is_ordered), line.label))
+        marks = [self._mark("invalid", "x", theme.BAD), self._mark("failed", "+", theme.MUTED)]
+        self._fill_legend(sweep, entries if len(sweep.axes) > 1 else [], [mark for mark in marks if mark])
+        self.chart.addItem(self._ring)
+        self.ring(None)
+
+    def ring(self, row: int | None) -> None:
+        place = None if row is None else self._places.get(row)
+        self._ring.setData(pos=[(place.x(), place.y())] if place is not None else [])
+
+    def pixel_of(self, row: int) -> QPoint:
+        pixel: QPoint = self.mapFromScene(self.chart.vb.mapViewToScene(self._places[row]))
+        return pixel
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if (
+            event.button() == Qt.MouseButton.LeftButton
+            and (row := self._row_at(event.position().toPoint())) is not None
+        ):
+            self.chosen.emit(row)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        """The scene saw no press."""
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        if (
+            event.button() == Qt.MouseButton.LeftButton
+            and (row := self._row_at(event.position().toPoint())) is not None
+        ):
+            self.opened.emit(row)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if not isinstance(event, QHelpEvent):
+            return bool(super().viewportEvent(event))
+        row = self._row_at(event.pos())
+        QToolTip.showText(event.globalPos(), "" if row is None else self._facts(self._points[row]), self)
+        return True
+
+    def _facts(self, point: Point) -> str:
+        facts = [(FIGURES[name].title, FIGURES[name].format(amount)) for name, amount in point.figures.items()]
+        title = self._sweep.label(point.values) if self._sweep else ""
+        return facts_html(title, [*facts, ("Outcome", outcome_text(point))])
+
+    def _row_at(self, pixel: QPoint) -> int | None:
+        distances = ((((self.pixel_of(row) - pixel).manhattanLength()), row) for row in self._places)
+        distance, row = min(distances, default=(inf, 0))
+        return row if distance <= REACH_PIXELS else None
+
+    def _frame(self, heights: list[float]) -> float:
+        """Sets the ranges, and returns the height at which failed points sit: below all others."""
+        low, high = min(heights, default=0.0), max(heights, default=1.0)
+        span = max(high - low, high * 0.02) or 1.0
+        low = 0.0 if low < high / 2 else low
+        span = max(span, high - low)
+        self.chart.setRange(xRange=(-X_MARGIN, 1 + X_MARGIN), yRange=(low - span * 0.1, high + span * 0.08), padding=0)
+        return low - span * 0.06
+
+    def _space_ticks(self) -> None:
+        """A label for each value that has the room."""
+        if not (self._sweep and self._scale):
+            return
+        width, ticks, free_from = self.chart.vb.width() / (1 + 2 * X_MARGIN), [], -inf
+        for value, place in self._scale.places.items():
+            text = self._sweep.axes[0].variable.spell(value)
+            if place * width - width_of(text) / 2 >= free_from:
+                ticks.append((place, text))
+                free_from = place * width + width_of(text) / 2 + 10
+        self.chart.getAxis("bottom").setTicks([ticks])
+
+    def _draw_line(self, rows: list[int], number: int, joined: bool) -> Any:
+        """It breaks off at a point that is not valid."""
+        color, symbol = theme.partition_color(number), _SYMBOLS[number % len(_SYMBOLS)]
+        valid = {row: self._places[row] for row in rows if self._points[row].status == "valid"}
+        if joined and len(valid) > 1:
+            xs, ys = zip(
+                *((valid[row].x(), valid[row].y()) if row in valid else (nan, nan) for row in rows), strict=True
+            )
+            pen = pg.mkPen(color, width=2)
+            self.chart.addItem(pg.PlotCurveItem(list(xs), list(ys), pen=pen, connect="finite", antialias=True))
+        return self._scatter(list(valid.values()), symbol, color, 9)
+
+    def _mark(self, status: str, symbol: str, color: QColor) -> tuple[Any, str] | None:
+        places = [place for row, place in self._places.items() if self._points[row].status == status]
+        return (self._scatter(places, symbol, color, 12), status) if places else None
+
+    def _scatter(self, places: list[QPointF], symbol: str, color: QColor, size: int) -> Any:
+        """Uncached, so that the symbols stay sharp in an exported image."""
+        spots = pg.ScatterPlotItem(symbol=symbol, size=size, pen=None, brush=color, useCache=False, antialias=True)
+        spots.setData([place.x() for place in places], [place.y() for place in places])
+        self.chart.addItem(spots)
+        return spots
+
+    def _fill_legend(self, sweep: Sweep, lines: list[tuple[Any, str]], marks: list[tuple[Any, str]]) -> None:
+        blank = pg.PlotDataItem(pen=None)
+        heading = [(blank, ", ".join(axis.name for axis in sweep.axes[1:]))] if lines else []
+        more = [(blank, f"and {len(lines) - MOST_IN_LEGEND:,} more")] if len(lines) > MOST_IN_LEGEND else []
+        entries = [*heading, *lines[:MOST_IN_LEGEND], *more, *marks]
+        self._legend.clear()
+        for item, text in entries:
+            self._legend.addItem(item, escape(text))
+        self._legend.setVisible(bool(entries))
+        self._key.setFixedWidth(min(max((width_of(text, 12) + 50 for _, text in entries), default=1), 260))

@@ -1,0 +1,1 @@
+"""Sweeps: one project simulated at every combination of some values."""

@@ -1,0 +1,72 @@
+"""Running the points of a sweep on any `concurrent.futures` executor."""
+
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from queue import Empty, SimpleQueue
+
+from studio.engine.progress import Progress
+from studio.model.errors import InputError
+from studio.workflow.sweep.grid import Sweep, Values
+from studio.workflow.sweep.points import Point, packed, work_out_packed
+from studio.workflow.sweep.processes import WorkerDiedError
+
+POLL_SECONDS = 0.03
+
+
+def run_sweep(
+    sweep: Sweep, executor: Executor, progress: Progress | None = None, arrived: Callable[[Point], None] | None = None
+) -> list[Point]:
+    """A point for every entry of the grid, in its order, whatever happens to them. `arrived` hears of each early."""
+    progress, grid, parcel = progress or Progress(), sweep.grid(), packed(sweep)
+    finished: SimpleQueue[Future[Point]] = SimpleQueue()
+    waiting: dict[Future[Point], Values] = {}
+    points: dict[Values, Point] = {}
+    try:
+        for values in grid:
+            if progress.cancelled:
+                break
+            future = _submit(executor, parcel, values)
+            waiting[future] = values
+            future.add_done_callback(finished.put)
+        while progress.report(len(points) / len(grid), f"{len(points):,} of {len(grid):,} points") and waiting:
+            try:
+                future = finished.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
+            values = waiting.pop(future)
+            points[values] = _outcome(future, values)
+            if arrived:
+                arrived(points[values])
+    finally:
+        for future, values in waiting.items():
+            if not future.cancel() and future.done():
+                points[values] = _outcome(future, values)
+    return [points.get(values) or Point(values, "cancelled") for values in grid]
+
+
+def _submit(executor: Executor, parcel: bytes, values: Values) -> Future[Point]:
+    try:
+        return executor.submit(work_out_packed, parcel, values)
+    except Exception as error:
+        refused: Future[Point] = Future()
+        refused.set_exception(error)
+        return refused
+
+
+def _outcome(future: Future[Point], values: Values) -> Point:
+    if future.cancelled():
+        return Point(values, "failed", "the cluster dropped it; is the scheduler still running?")
+    error = future.exception()
+    return Point(values, "failed", _why(error)) if error else future.result()
+
+
+def _why(error: BaseException) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "its worker ran out of memory."
+    if isinstance(error, WorkerDiedError | BrokenExecutor):
+        return f"its worker died: {str(error).rstrip('.')}."
+    if type(error).__name__ == "KilledWorker":  # Dask's, which may not be installed.
+        return "its worker died, and so did each other that tried it."
+    return f"{type(error).__name__}: {error}"

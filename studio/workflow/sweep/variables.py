@@ -1,0 +1,143 @@
+"""The table of what a sweep can vary in a project."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.strategies import STRATEGIES
+from studio.formats.devices import MAX_DEVICES, parse_efficiency, parse_memory, positive
+from studio.model.cluster import UNLIMITED
+from studio.model.errors import InputError, suggestion
+from studio.model.options import Choice, Count, Number, Option, Size, Switch, options_of
+from studio.model.project import Project, Settings
+from studio.model.recipe import OverlapOptions
+from studio.model.units import BANDWIDTH, COMPUTE, SIZE, TIME, Measure
+from studio.workflow.sizing import MAX_DIM
+
+Target = Literal["count", "strategy", "dim", "settings", "partitioning", "overlap", "device", "link", "network"]
+
+
+@dataclass(frozen=True)
+class Quantity(Option):
+    """An amount that may carry a unit."""
+
+    measure: Measure
+    read: Callable[[str], float]
+
+    def parse(self, text: str) -> float:
+        return self.read(text)
+
+
+@dataclass(frozen=True)
+class Share(Option):
+    def parse(self, text: str) -> float:
+        return parse_efficiency(text)
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    target: Target
+    field: str
+    option: Option
+    optional: bool = False
+    """Whether `none` is one of its values."""
+    device: str | None = None
+    """For a device's field: the one device that it changes, where None is all."""
+
+    @property
+    def measure(self) -> Measure | None:
+        option = self.option
+        return option.measure if isinstance(option, Quantity) else SIZE if isinstance(option, Size) else None
+
+    @property
+    def is_numeric(self) -> bool:
+        return isinstance(self.option, Count | Number | Size | Quantity | Share)
+
+    @property
+    def choices(self) -> list[str]:
+        """All its values, if they can be listed."""
+        if isinstance(self.option, Choice):
+            return [self.spell(choice) for choice in self.option.titles]
+        return ["off", "on"] if isinstance(self.option, Switch) else []
+
+    def parse(self, text: str) -> Any:
+        if self.optional and text.lower() in ("none", getattr(self.option, "blank", "none")):
+            return None
+        return self.option.parse("" if text == "none" and "" in getattr(self.option, "titles", ()) else text)
+
+    def spell(self, value: Any) -> str:
+        """As `parse` reads it."""
+        if value is None or value == "":
+            return "none"
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        if self.measure:
+            return "unlimited" if self.measure is SIZE and value == UNLIMITED else self.measure.exact(value)
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _rate(title: str, meaning: str, measure: Measure) -> Quantity:
+    return Quantity(title, meaning, measure, partial(positive, measure))
+
+
+_DEVICE_FIELDS: Mapping[str, Option] = {
+    "memory": Quantity("Memory", "The capacity that partitions must fit.", SIZE, parse_memory),
+    "compute": _rate("Compute", "The rate of the fastest precision; the others keep their ratios to it.", COMPUTE),
+    "dram_bandwidth": _rate("DRAM bandwidth", "The rate of main memory.", BANDWIDTH),
+    "sram": Size("SRAM", "Tensors up to this size move at the SRAM's bandwidth."),
+    "sram_bandwidth": _rate("SRAM bandwidth", "The rate of on-chip memory.", BANDWIDTH),
+    "launch_overhead": Quantity("Launch overhead", "Added to the estimate of every op.", TIME, TIME.parse),
+    "efficiency": Share("Efficiency", "The share of the peak rates that is reached."),
+    "overlap": Switch("Overlap", "Whether transfers run beside compute."),
+    "host": Switch("Host", "A host pays for no uploads or downloads."),
+}
+_LINK_FIELDS: Mapping[str, Option] = {
+    "bandwidth": _rate("Bandwidth", "Of the link between devices; the network's holds between nodes.", BANDWIDTH),
+    "latency": Quantity("Latency", "Added to every transfer; the network's holds between nodes.", TIME, TIME.parse),
+}
+_TRANSPORT = Choice("Transport", "Straight to the peer, or by way of the host.", {"peer": "Peer", "host": "Host"})
+_COUNT = Count("Devices", "How many devices of the first kind there are. Hosts and other backends stay.", MAX_DEVICES)
+_RECORDS: Mapping[Target, type] = {"settings": Settings, "partitioning": PartitionOptions, "overlap": OverlapOptions}
+
+
+def shared_variables(project: Project) -> Iterator[Variable]:
+    """All but the fields of single devices."""
+    yield Variable("devices", "count", "", _COUNT)
+    titles = {name: strategy.title for name, strategy in STRATEGIES.items()}
+    yield Variable("strategy", "strategy", "", Choice("Strategy", "How each point is partitioned.", titles))
+    for name in project.source.dims if project.source else ():
+        yield Variable(f"dim.{name}", "dim", name, Count(name, "A dimension of the model.", MAX_DIM))
+    for target, record in _RECORDS.items():
+        for name, option in options_of(record).items():
+            yield Variable(name, target, name, option, optional=getattr(record, name) is None)
+    yield from (Variable(f"device.{name}", "device", name, option) for name, option in _DEVICE_FIELDS.items())
+    yield from (Variable(f"link.{name}", "link", name, option) for name, option in _LINK_FIELDS.items())
+    yield Variable("link.transport", "link", "transport", _TRANSPORT)
+    yield from (Variable(f"network.{name}", "network", name, option) for name, option in _LINK_FIELDS.items())
+
+
+def variable_named(name: str, project: Project) -> Variable:
+    """It keeps the name as given. A prefix may be left out, and then the first in the table that fits is meant."""
+    shared = list(shared_variables(project))
+    single = [
+        Variable(f"{device.name}.{field}", "device", field, option, device=device.name)
+        for device in project.cluster.devices
+        for field, option in _DEVICE_FIELDS.items()
+    ]
+    known: dict[str, Variable] = {}
+    for variable in (*shared, *single):
+        known.setdefault(variable.name, variable)
+    for variable in shared:
+        known.setdefault(variable.field or variable.name, variable)
+    found = known.get(name) or next((known[each] for each in known if _folded(each) == _folded(name)), None)
+    if found is None:
+        others = f" These can: {', '.join(variable.name for variable in shared)}, and DEVICE.FIELD for one device."
+        raise InputError(f"'{name}' is nothing that can be varied.{suggestion(name, known) or others}")
+    return replace(found, name=name)
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("-", "_").lstrip("_")
