@@ -27,6 +27,7 @@ _SPEED = Speed((("float32", 1e13),), 1e11)
 _LINK = Link(16e9)
 
 Amount = Annotated[float, Meta(ge=0, le=1e24)]
+Flag = bool | Annotated[int, Meta(ge=0, le=1)]
 DeviceCount = Annotated[int, Meta(ge=0, le=MAX_DEVICES)]
 
 
@@ -35,8 +36,8 @@ class _Node(Struct, rename="camel"):
     cpu_latency: Amount
     fpga_latency: Amount
     size: Amount = 0.0
-    supported_on_fpga: bool = True
-    is_backward_node: bool = False
+    supported_on_fpga: Flag = True
+    is_backward_node: Flag = False
     name: str | int | None = None
     color_class: int | str | None = None
 

@@ -38,7 +38,7 @@ def on_devices(project, device_by_id):
 
 
 def test_names_phases_and_the_cluster(opened):
-    project = opened([node(7, name="b", isBackwardNode=True, layerId=3), node(3)], [edge(3, 7)], maxCPUs=1).project
+    project = opened([node(7, name="b", isBackwardNode=1.0, layerId=3), node(3)], [edge(3, 7)], maxCPUs=1).project
     assert project.graph.names == ("3", "7:b")
     assert project.graph.phases.tolist() == [Phase.FORWARD, Phase.BACKWARD]
     assert project.graph.weight_bytes == 200

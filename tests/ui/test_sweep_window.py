@@ -60,7 +60,7 @@ def test_a_point_opens_as_a_plan_and_undo_goes_back(empty_window, dialog, on_a_t
 def test_invalid_points_open_and_failed_ones_say_why(empty_window, dialog, on_a_thread):
     run(dialog, "devices=1,2", "d1.memory=1B,1GB")
     table, model = dialog.table, dialog.table.model()
-    assert model.index(0, model.columnCount() - 1).data() == "failed: with so few devices there is no d1."
+    assert model.index(0, model.columnCount() - 1).data().strip() == "failed: with so few devices there is no d1."
     click(dialog, table.viewport(), table.visualRect(model.index(0, 0)).center(), times=2)
     assert "has no plan" in dialog.status.text() and not dialog.open_button.isEnabled()
     click(dialog, table.viewport(), table.visualRect(model.index(2, 0)).center())

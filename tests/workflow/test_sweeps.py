@@ -2,8 +2,10 @@ import csv
 import io
 import multiprocessing
 import pickle
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -186,6 +188,21 @@ def test_on_a_dask_cluster():
     assert figures(points, "bottleneck_us") == [None, 200]
 
 
+def test_a_point_that_dask_blames_for_a_death_is_tried_again():
+    killed, deaths = type("KilledWorker", (Exception,), {}), {(1,): 1, (2,): 99}
+
+    class Blaming(ThreadPoolExecutor):
+        def submit(self, function, parcel, values):
+            if deaths[values]:
+                deaths[values] -= 1
+                raise killed
+            return super().submit(function, parcel, values)
+
+    with Blaming(1) as executor:
+        bystander, culprit = run_sweep(sweep_of(two_stages(), "microbatches=1,2"), executor)
+    assert (bystander.status, culprit.status, deaths[2,]) == ("valid", "failed", 97)
+
+
 def test_without_dask(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"partition-studio\[dask\]"), dask_executor("anywhere"):
@@ -195,3 +212,13 @@ def test_without_dask(monkeypatch):
 def test_importing_is_light():
     code = "import sys, studio.cli.sweep; print({'onnx', 'numba', 'networkx', 'dask', 'PySide6'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("studio.workflow.sweep.dask_cluster.CONNECT_SECONDS", 0.1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(InputError, match="no Dask scheduler answers"), dask_executor(address):
+            pass

@@ -103,7 +103,7 @@ class SweepDialog(QDialog):
         column.addLayout(starting)
         column.addWidget(self._pages, 1)
         column.addLayout(ending)
-        self.resize(900, min(680, self.screen().availableSize().height() - 90))
+        self.resize(840, min(680, self.screen().availableSize().height() - 90))
 
     def _offer(self) -> None:
         if self._document.snapshot:
@@ -168,7 +168,7 @@ class SweepDialog(QDialog):
             self._tell(f"That point has no plan ({tables.outcome_text(point).rstrip('.')}).", is_bad=True)
             return
         self._document.edit(f"Open {sweep.label(point.values)}", lambda _: open_point(sweep, point))
-        self._tell(f"Opened {sweep.label(point.values)} in the main window; Undo goes back.")
+        self._tell(f"Opened {sweep.label(point.values)} in the main window. Close keeps these results.")
 
     def _choose_export(self) -> None:
         folder = self._document.path.parent if self._document.path else Path()

@@ -1,6 +1,7 @@
 """The fields that say what to sweep."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QHBoxLayout, QLabel, QLineEdit, QWidget
@@ -68,7 +69,7 @@ class SweepForm(QWidget):
         self.strategy.setToolTip("A strategy runs at every point, with the options last used in the Partition menu.")
         self.optimise = QCheckBox("Optimise the overlap at each point")
         self.optimise.setToolTip("With the options in the Schedule panel.")
-        self.dask = QLineEdit(placeholderText="this computer, or a Dask scheduler's address")
+        self.dask = QLineEdit(placeholderText="this computer, or a Dask address")
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         for row, (title, fields) in enumerate(zip(("&Vary", "&and"), self.axes, strict=True)):
@@ -100,6 +101,8 @@ class SweepForm(QWidget):
         if not (given := [(name, values) for name, values in named if name.strip()]):
             raise InputError("choose what to vary.")
         axes, strategy = read_axes(given, project), self.strategy.currentData()
+        if any(axis.variable.target == "count" for axis in axes):
+            options = replace(options, stages=None)  # A limit left over from the Partition menu would idle the rest.
         optimises = self.optimise.isChecked() or any(axis.variable.target == "overlap" for axis in axes)
         return Sweep(
             project,

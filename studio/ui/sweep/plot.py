@@ -62,6 +62,7 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self.chart.clear()
         amounts = [point.figures[figure.name] for point in points if point.figures]
         unit, size = figure.measure.unit_for(max(amounts)) if figure.measure and amounts else ("", 1.0)
+        self.chart.getAxis("left").setStyle(showValues=bool(amounts))
         floor = self._frame([amount / size for amount in amounts])
         self.chart.setLabel("left", escape(figure.title + (f" ({unit})" if unit else "")), color=theme.INK.name())
         x_title = sweep.axes[0].name + " (log scale)" * scale.is_logarithmic

@@ -17,6 +17,8 @@ Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
 
 _TOP = QModelIndex()
+_INDENT = "   "
+"""Keeps the outcome apart from the right-aligned figure before it."""
 _COLORS = {"invalid": theme.BAD, "failed": theme.BAD, "cancelled": theme.MUTED, "waiting": theme.MUTED}
 
 
@@ -30,7 +32,11 @@ class _Rows(QAbstractTableModel):
         self.beginResetModel()
         self._sweep, self._points, self._figures = sweep, points, shown_figures(figure)
         self._best = best_point(points, figure)
-        self._headings = [*(axis.name for axis in sweep.axes), *(each.title for each in self._figures), "Outcome"]
+        self._headings = [
+            *(axis.name for axis in sweep.axes),
+            *(each.title for each in self._figures),
+            _INDENT + "Outcome",
+        ]
         self.endResetModel()
 
     def rowCount(self, parent: Index = _TOP) -> int:
@@ -51,7 +57,7 @@ class _Rows(QAbstractTableModel):
         if role == Role.DisplayRole:
             figures = (each.format(point.figures[each.name]) if point.figures else "" for each in self._figures)
             outcome = "valid, and the best" if point is self._best else outcome_text(point)
-            return [*self._sweep.spell(point.values), *figures, outcome][index.column()]
+            return [*self._sweep.spell(point.values), *figures, _INDENT + outcome][index.column()]
         if role == Role.ToolTipRole and (point.reason or point.notes):
             return tooltip(" ".join((point.reason, *point.notes)))
         if role == Role.ForegroundRole:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
+from itertools import takewhile
 from queue import Empty, SimpleQueue
 
 from studio.engine.progress import Progress
@@ -11,6 +12,7 @@ from studio.workflow.sweep.points import Point, packed, work_out_packed
 from studio.workflow.sweep.processes import WorkerDiedError
 
 POLL_SECONDS = 0.03
+_KILLED = "its worker died, and so did each other that tried it."
 
 
 def run_sweep(
@@ -21,27 +23,41 @@ def run_sweep(
     finished: SimpleQueue[Future[Point]] = SimpleQueue()
     waiting: dict[Future[Point], Values] = {}
     points: dict[Values, Point] = {}
+    suspects: dict[Values, Point] = {}
+    to_retry: list[Values] = []
+
+    def submit(values: Values) -> None:
+        future = _submit(executor, parcel, values)
+        waiting[future] = values
+        future.add_done_callback(finished.put)
+
     try:
-        for values in grid:
-            if progress.cancelled:
+        for values in takewhile(lambda _: not progress.cancelled, grid):
+            submit(values)
+        while progress.report(len(points) / len(grid), f"{len(points):,} of {len(grid):,} points"):
+            if len(points) == len(grid):
                 break
-            future = _submit(executor, parcel, values)
-            waiting[future] = values
-            future.add_done_callback(finished.put)
-        while progress.report(len(points) / len(grid), f"{len(points):,} of {len(grid):,} points") and waiting:
+            if not waiting:
+                submit(to_retry.pop(0))
             try:
                 future = finished.get(timeout=POLL_SECONDS)
             except Empty:
                 continue
             values = waiting.pop(future)
-            points[values] = _outcome(future, values)
+            point = _outcome(future, values)
+            # Dask blames every point that a dead worker held, so each of those gets one more try, alone.
+            if point.reason == _KILLED and values not in suspects:
+                suspects[values] = point
+                to_retry.append(values)
+                continue
+            points[values] = point
             if arrived:
-                arrived(points[values])
+                arrived(point)
     finally:
         for future, values in waiting.items():
             if not future.cancel() and future.done():
                 points[values] = _outcome(future, values)
-    return [points.get(values) or Point(values, "cancelled") for values in grid]
+    return [points.get(values) or suspects.get(values) or Point(values, "cancelled") for values in grid]
 
 
 def _submit(executor: Executor, parcel: bytes, values: Values) -> Future[Point]:
@@ -68,5 +84,5 @@ def _why(error: BaseException) -> str:
     if isinstance(error, WorkerDiedError | BrokenExecutor):
         return f"its worker died: {str(error).rstrip('.')}."
     if type(error).__name__ == "KilledWorker":  # Dask's, which may not be installed.
-        return "its worker died, and so did each other that tried it."
+        return _KILLED
     return f"{type(error).__name__}: {error}"

@@ -110,13 +110,13 @@ def shared_variables(project: Project) -> Iterator[Variable]:
     yield Variable("strategy", "strategy", "", Choice("Strategy", "How each point is partitioned.", titles))
     for name in project.source.dims if project.source else ():
         yield Variable(f"dim.{name}", "dim", name, Count(name, "A dimension of the model.", MAX_DIM))
-    for target, record in _RECORDS.items():
-        for name, option in options_of(record).items():
-            yield Variable(name, target, name, option, optional=getattr(record, name) is None)
     yield from (Variable(f"device.{name}", "device", name, option) for name, option in _DEVICE_FIELDS.items())
     yield from (Variable(f"link.{name}", "link", name, option) for name, option in _LINK_FIELDS.items())
     yield Variable("link.transport", "link", "transport", _TRANSPORT)
     yield from (Variable(f"network.{name}", "network", name, option) for name, option in _LINK_FIELDS.items())
+    for target, record in _RECORDS.items():
+        for name, option in options_of(record).items():
+            yield Variable(name, target, name, option, optional=getattr(record, name) is None)
 
 
 def variable_named(name: str, project: Project) -> Variable:
