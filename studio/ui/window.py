@@ -11,7 +11,7 @@ from studio.model.errors import counted
 from studio.ui import commands, theme
 from studio.ui.commands.editing import pinned_count
 from studio.ui.commands.files import export_by_suffix
-from studio.ui.commands.partitioning import snap
+from studio.ui.commands.partitioning import ask_strategy, snap
 from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
 from studio.ui.document import Document
@@ -26,8 +26,10 @@ from studio.ui.panels.inspector import Inspector
 from studio.ui.panels.partition_log import PartitionLog
 from studio.ui.panels.readiness import Readiness
 from studio.ui.panels.schedule import SchedulePanel
+from studio.ui.panels.search import SearchPanel
 from studio.ui.panels.settings import SettingsPanel
 from studio.ui.panels.tree import PlanTree
+from studio.ui.searching import Searching
 from studio.ui.sweep.launcher import SweepLauncher
 from studio.ui.text import menu_text, plain_label
 from studio.ui.timeline.view import TimelineView
@@ -49,7 +51,8 @@ class MainWindow(QMainWindow):
         self.tree = PlanTree(self.document, self.dragging)
         self.devices, self.settings = DevicesPanel(self.document), SettingsPanel(self.document)
         self.inspector, self.log = Inspector(self.document), PartitionLog(self.document)
-        self.optimising = Optimising(self.document)
+        self.optimising, self.searching = Optimising(self.document), Searching(self.document)
+        self.search = SearchPanel(self.searching, partial(ask_strategy, self, "search"))
         self.schedule = SchedulePanel(self.document, self.optimising)
         self.curves = CurvesPanel(self.document, self.files)
         self.readiness = Readiness(self.document, partial(snap, self.document), partial(export_by_suffix, self))
@@ -83,6 +86,8 @@ class MainWindow(QMainWindow):
         self.files.warned.connect(self.banner.note)
         self.document.opened.connect(self._make_room)
         self.optimising.changed.connect(self._enable_actions)
+        self.searching.changed.connect(self._enable_actions)
+        self.searching.started.connect(partial(self._left.setCurrentWidget, self.search))
         self.files.told.connect(lambda message: self.statusBar().showMessage(message, MESSAGE_MS))
         self.document.changed.connect(self.banner.hide)
         self.document.state_changed.connect(self._show_state)
@@ -91,7 +96,7 @@ class MainWindow(QMainWindow):
         self.timeline.setFocus()
 
     def show_panel(self, panel: QWidget) -> None:
-        for tabs in (self._centre, self._side):
+        for tabs in (self._left, self._centre, self._side):
             if tabs.indexOf(panel) >= 0:
                 tabs.setCurrentWidget(panel)
         panel.setFocus()
@@ -125,6 +130,7 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.optimising.cancel()
+        self.searching.stop()
         if self.document.is_writing:
             event.ignore()
             self._closes_once_written = True
@@ -158,9 +164,10 @@ class MainWindow(QMainWindow):
                 "Collectives": self.curves,
             }
         )
+        self._left = _tabs({"Placement": self.tree, "Optimize": self.search})
         self._side = _tabs({"Settings": self.settings, "Inspector": self.inspector})
         above = QSplitter(childrenCollapsible=False)
-        for widget, stretch in ((_tabs({"Placement": self.tree}), 0), (self._centre, 1), (self._side, 0)):
+        for widget, stretch in ((self._left, 0), (self._centre, 1), (self._side, 0)):
             above.addWidget(widget)
             above.setStretchFactor(above.count() - 1, stretch)
         above.setSizes([215, 900, 250])

@@ -57,7 +57,7 @@ def _on_copies(plan: Plan, copies: list[dict[int, int]]) -> Plan:
 
 
 def _misplaced(job: Job, plan: Plan) -> list[tuple[tuple[int, ...], Flags]]:
-    """Pinned ops go back to their devices, and a colocated group to its pinned op or else its first."""
+    """Pinned ops go back to their devices, and a colocated group to its pinned op or else its longest."""
     groups = job.graph.colocation
     tied = np.flatnonzero(~groups.among([""]) & job.flow.placed)
     if not len(tied) and not job.pinned.any():
@@ -69,6 +69,7 @@ def _misplaced(job: Job, plan: Plan) -> list[tuple[tuple[int, ...], Flags]]:
 
     now = place_of(plan)
     wanted = np.where(job.pinned, place_of(job.current), now)
+    tied = tied[np.argsort(-job.work_us[0, tied], kind="stable")]
     leader = np.full(len(groups.names), NONE)
     for candidates in (tied, tied[job.pinned[tied]]):
         leader[groups.codes[candidates[::-1]]] = candidates[::-1]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from studio.engine.cost.times import Costs, costs
-from studio.engine.dataflow import Dataflow, dataflow
+from studio.engine.dataflow import Dataflow, dataflow, once_per_step
 from studio.engine.edit.moves import settled
 from studio.engine.footprint import footprints
 from studio.engine.partition.options import PartitionOptions
@@ -143,7 +143,8 @@ class Job:
         """In training, an op also bears its backward ops and its update. Communication runs beside them."""
         step = step_workload(self.project)
         bearer, is_source = self.flow.anchor[step.origin], ~step.graph.having("derived_from")
-        included = is_source | ~step.graph.is_collective
+        runs = np.where(once_per_step(step.graph), 1 / self.project.settings.microbatches, 1.0)
+        included = (is_source | ~step.graph.is_collective) * runs
         return np.stack([np.bincount(bearer, times * included, len(self.graph)) for times in step.costs.time_us])
 
     def fits(self, plan: Plan) -> bool:

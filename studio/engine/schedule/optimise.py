@@ -40,7 +40,7 @@ def optimise(project: Project, options: OverlapOptions, notes: list[str], progre
     base = unoptimised(plain)
     graph = base.step.graph
     if not graph.is_collective.any():
-        notes.append("there are no collectives to overlap; a training step gets them from --data-parallel.")
+        notes.append("there are no collectives to overlap; a training step gets them from data parallelism.")
         return plain
     if len(counts := expert_counts(graph)) > 1:
         notes.append(

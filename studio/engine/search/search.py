@@ -57,6 +57,11 @@ def launch_order_for(project: Project, options: PartitionOptions) -> Ints | None
     return ORDERS.get(project.settings.order, ORDERS["source"])(Step(work, placed(work, project)))
 
 
+def _is_recommender(job: Job) -> bool:
+    """A language model has tables too, but the sparse flow would merely copy all the rest of it to every device."""
+    return 2 * sum(table.bytes for table in tables(job.graph)) > job.graph.weight_bytes
+
+
 class _Search:
     def __init__(self, job: Job) -> None:
         project, options = job.project, job.options
@@ -121,7 +126,7 @@ class _Search:
     def _known_plans(self) -> Iterator[Plan]:
         job = self._job
         yield settled(job.project)
-        flows: list[Callable[[Job], Plan]] = [balanced, glow, memory, *([sparse] if tables(job.graph) else [])]
+        flows: list[Callable[[Job], Plan]] = [balanced, glow, memory, *([sparse] if _is_recommender(job) else [])]
         for flow in flows:
             if job.progress.cancelled:
                 return

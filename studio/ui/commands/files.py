@@ -77,8 +77,11 @@ def _export_pieces(window: "MainWindow") -> None:
 
 def _export_timeline(window: "MainWindow") -> None:
     coloring = window.document.snapshot.coloring if window.document.snapshot else None
+    memory = window.timeline.memory
     window.files.export(
-        "Export the timeline", IMAGE_KINDS, lambda result, path, _: export_image(result, path, coloring=coloring)
+        "Export the timeline",
+        IMAGE_KINDS,
+        lambda result, path, _: export_image(result, path, coloring=coloring, memory=memory),
     )
 
 

@@ -36,9 +36,17 @@ _TIES_JOINED = (
 def entries(window: "MainWindow") -> list[Entry]:
     document = window.document
     return [
-        Command("Partition &Again", lambda: _run(window, *window.last_strategy), "Ctrl+R"),
+        Command("&Optimize", window.searching.start, "F9"),
+        Command("Stop Optimi&zing", window.searching.stop, "Shift+F9", lambda _: window.searching.is_running),
+        Command("Su&ggest a Move", window.searching.suggest, "Ctrl+M"),
+        Command("Optimize w&ith…", partial(ask_strategy, window, "search")),
         None,
-        *(Command(f"{strategy.title}…", partial(_ask, window, name)) for name, strategy in STRATEGIES.items()),
+        Command("Partition &Again", lambda: _run(window, *window.last_strategy), "Ctrl+R"),
+        *(
+            Command(f"{each.title}…", partial(ask_strategy, window, name))
+            for name, each in STRATEGIES.items()
+            if name != "search"
+        ),
         None,
         Command("&New Partition", partial(_create, document), "Ctrl+Shift+N"),
         *for_selection(window),
@@ -77,17 +85,19 @@ def _homes(project: Project) -> list[tuple[int, ...]]:
     return [plan.partitions[at].devices for at in plan.assignment[~project.graph.constant].tolist()]
 
 
-def _ask(window: "MainWindow", strategy: str) -> None:
+def ask_strategy(window: "MainWindow", strategy: str) -> None:
     if result := window.document.result:
-        dialog = StrategyDialog(
-            window, STRATEGIES[strategy], window.last_strategy[1], int(result.project.plan.pinned.sum())
-        )
+        last = window.searching.options if strategy == "search" else window.last_strategy[1]
+        dialog = StrategyDialog(window, STRATEGIES[strategy], last, int(result.project.plan.pinned.sum()))
         dialog.ask(partial(_run, window, strategy))
 
 
 def _run(window: "MainWindow", strategy: str, options: PartitionOptions) -> None:
     """Options that the dialog did not show are remembered, but have no say."""
     window.last_strategy = strategy, options
+    if strategy == "search":
+        window.searching.start(options)
+        return
 
     def change(project: Project, notes: list[str]) -> Opened:
         outcome = partition(project, strategy, STRATEGIES[strategy].read_from(options))

@@ -53,7 +53,7 @@ def _series(result: Result, comm: CommModel, kind: str) -> Series:
     def extrapolated(amounts: Floats) -> Flags:
         return np.array([bool(curve and curve.extrapolates(size)) for size in amounts.tolist()], bool)
 
-    beyond, link = extrapolated(messages[:, 0]), comm.link(ranks)
+    beyond, link = extrapolated(messages[:, 0]), comm.link(ranks, kind == "AllToAll")
     if curve:
         basis = f"Measured from {SIZE.format(knots[0])} to {SIZE.format(knots[-1])}."
     else:

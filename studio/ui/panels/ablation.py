@@ -7,6 +7,7 @@ from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.optimising import Optimising, is_scheduled_as
 from studio.ui.panels.listing import ROW_HEIGHT, Listing
+from studio.ui.text import tooltip
 
 _ROWS = 4
 
@@ -20,6 +21,7 @@ class AblationTable(Listing):
         )
         self._document, self._optimising = document, optimising
         self.setFixedHeight(self.header().sizeHint().height() + _ROWS * ROW_HEIGHT + 2 * self.frameWidth())
+        self.setMouseTracking(True)  # For the reasons in the status bar.
         self.itemClicked.connect(self._apply)
         self.itemActivated.connect(self._apply)
 
@@ -31,6 +33,9 @@ class AblationTable(Listing):
             step_us, baseline_us = row.result.timeline.makespan, rows[0].result.timeline.makespan
             speed_up = f"{baseline_us / step_us if step_us else 1:.2f}×"
             item = self.add_row((row.title, TIME.format(step_us), TIME.format(row.result.exposed_comm_us), speed_up))
+            for column in range(self.columnCount()):
+                item.setToolTip(column, tooltip(row.reason))
+                item.setStatusTip(column, row.reason)
             item.setDisabled(not applies)
             if applies and shown and is_scheduled_as(shown.project, row.result.project):
                 item.setFont(0, theme.font(11, bold=True))

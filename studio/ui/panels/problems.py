@@ -8,7 +8,7 @@ from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.selection import Selection
 from studio.ui.text import sentence, tooltip
-from studio.workflow.advice import ignored_speeds
+from studio.workflow.advice import idle_settings, ignored_speeds
 
 
 class ProblemList(QListWidget):
@@ -33,8 +33,9 @@ class ProblemList(QListWidget):
             self._add("✕", problem.message, theme.BAD)
         if not snapshot.problems:
             self._add("✓", "The plan is valid.", theme.GOOD)
-        for warning in (*snapshot.result.warnings, *ignored_speeds(snapshot.result, self._document.previous)):
-            self._add("⚠", warning, theme.WARNING)
+        result = snapshot.result
+        for warning in (*result.warnings, *ignored_speeds(result, self._document.previous), *idle_settings(result)):
+            self._add("⚠", sentence(warning), theme.WARNING)
         for note in snapshot.history.state.notes:
             self._add("·", sentence(note), theme.MUTED)
 
