@@ -15,10 +15,11 @@ from studio.engine.partition.strategies import STRATEGIES, partition
 from studio.engine.partition.tally import Tally
 from studio.model.builder import GraphBuilder, Op, Tensor
 from studio.model.cluster import Cluster
-from studio.model.graph import Role
+from studio.model.graph import Phase, Role
 from tests.support.builders import LINK, chain, layout, make_cluster, make_device, make_graph, make_project
 from tests.support.partition_graphs import partition_dag
 from tests.support.random_projects import random_graph
+from tests.support.steps import timed
 
 
 def run(project, strategy, **options):
@@ -267,3 +268,15 @@ def test_packing_agrees_with_trying_every_way():
             list(way) for way in itertools.product(range(3), repeat=5) if (np.bincount(way, sizes, 3) <= room).all()
         ]
         assert pack(sizes, room) in (ways or [None])
+
+
+def test_balancing_counts_a_colocated_backward_op_with_its_forward_op():
+    forward = [timed(f"f{i}", f"f{i - 1}" if i else "", 10, colocation=str(i)) for i in range(4)]
+    backward = [
+        timed(f"b{i}", f"b{i + 1}" if i < 3 else "f3", time, phase=Phase.BACKWARD, colocation=str(i))
+        for i, time in reversed(list(enumerate([50, 10, 10, 10])))
+    ]
+    assert groups(run(make_project(make_graph(forward + backward)), "balanced").project) == [
+        {"f0", "b0"},
+        {"f1", "f2", "f3", "b1", "b2", "b3"},
+    ]

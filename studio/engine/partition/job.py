@@ -145,7 +145,18 @@ class Job:
         bearer, is_source = self.flow.anchor[step.origin], ~step.graph.having("derived_from")
         runs = np.where(once_per_step(step.graph), 1 / self.project.settings.microbatches, 1.0)
         included = (is_source | ~step.graph.is_collective) * runs
+        bearer = self._colocation_leaders(np.bincount(bearer, step.costs.time_us[0], len(self.graph)))[bearer]
         return np.stack([np.bincount(bearer, times * included, len(self.graph)) for times in step.costs.time_us])
+
+    def _colocation_leaders(self, time_us: Floats) -> Ints:
+        """A group will follow its longest forward op, so that op bears the time of all."""
+        groups, leader = self.graph.colocation, np.arange(len(self.graph))
+        tied = np.flatnonzero(~groups.among([""]) & self.flow.placed)
+        tied = tied[np.lexsort((time_us[tied], -self.graph.phases[tied]))]
+        of_group = np.zeros(len(groups.names), np.int64)
+        of_group[groups.codes[tied]] = tied
+        leader[tied] = of_group[groups.codes[tied]]
+        return leader
 
     def fits(self, plan: Plan) -> bool:
         problems = place(self.graph, self.cluster, plan, self.contexts).problems
