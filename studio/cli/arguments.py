@@ -174,5 +174,5 @@ def to_request(arguments: argparse.Namespace) -> Request:
         options=PartitionOptions(**given(PartitionOptions)),
         settings=given(Settings),
         curves=arguments.curve,
-        overlap=OverlapOptions(**given(OverlapOptions)),
+        overlap=OverlapOptions(**overlap) if (overlap := given(OverlapOptions)) else None,
     )

@@ -9,8 +9,9 @@ from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
 from studio.engine.schedule.ablation import ablation
 from studio.model.errors import at
+from studio.model.recipe import OverlapOptions
 from studio.model.result import Result
-from studio.workflow import report
+from studio.workflow import advice, report
 from studio.workflow.exports import IMAGE_SUFFIXES, dump_partitions, export_file, export_pieces, suffix_of
 from studio.workflow.opening import Opened, Request, assemble, gather
 
@@ -21,14 +22,15 @@ def run(request: Request, outputs: Outputs) -> int:
     if outputs.snap_to_modules:
         opened = _snapped(opened, join_tied=".device_map.json" in suffixes or ".split_spec.py" not in suffixes)
     result = evaluate(opened.project)
-    warnings = [*opened.notes, *result.warnings]
+    warnings = [*opened.notes, *result.warnings, *advice.idle_settings(result)]
     try:
         _write(result, outputs, warnings)
     finally:
         for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
     problems = report.problems_of(result, opened.failure)
-    stages = [(row.title, row.result) for row in ablation(opened.project, request.overlap)] if outputs.ablation else []
+    overlap = request.overlap or OverlapOptions()
+    stages = [(row.title, row.result) for row in ablation(opened.project, overlap)] if outputs.ablation else []
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     if outputs.json:

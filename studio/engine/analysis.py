@@ -21,6 +21,7 @@ def device_tasks(timeline: Timeline, device: int) -> Ints:
 def busy_times(timeline: Timeline, device: int) -> tuple[float, float, float]:
     """Compute, communication, and the communication during which the device computes nothing."""
     tasks = device_tasks(timeline, device)
+    tasks = tasks[(timeline.tasks.activity[tasks] == Activity.COMPUTE) | timeline.tasks.communicates[tasks]]
     computes = timeline.tasks.activity[tasks] == Activity.COMPUTE
     start, end = timeline.start[tasks], timeline.end[tasks]
     compute, comm = busy_time(start[computes], end[computes]), busy_time(start[~computes], end[~computes])
@@ -31,7 +32,7 @@ def loads(tasks: Tasks, device_count: int, microbatches: int) -> Floats:
     """By device, the busy time of its busiest stream per microbatch."""
     streams = device_count * len(tasks.slots)
     direct = tasks.peer_stream != NONE
-    busy = np.bincount(tasks.stream, tasks.duration, streams)
+    busy = np.bincount(tasks.stream, tasks.duration * tasks.is_device_work, streams)
     busy = busy + np.bincount(tasks.peer_stream[direct], tasks.duration[direct], streams)
     per_microbatch: Floats = busy.reshape(device_count, -1).max(axis=1) / microbatches
     return per_microbatch

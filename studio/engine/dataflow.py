@@ -9,6 +9,7 @@ from studio.engine.kernel import kernel
 from studio.engine.memo import per_graph
 from studio.model.arrays import NONE, Flags, Ints, Ragged, ints, unique_pairs
 from studio.model.graph import Graph, Phase
+from studio.model.meeting import MEETING
 
 _READS_ONLY_SHAPES = ("Shape", "Size")
 
@@ -73,7 +74,8 @@ def dataflow(graph: Graph) -> Dataflow:
     real = (source != NONE) & placed[source] & placed[target]
     edges = Edges(*unique_pairs(source[real], target[real]), len(graph))
     members = [placed & (graph.phases == phase) for phase in (Phase.FORWARD, Phase.BACKWARD)]
-    passes = tuple(Pass(ops, edges.where(ops[edges.source] & ops[edges.target])) for ops in members if ops.any())
+    judged = edges.where(~graph.having(MEETING)[edges.target])  # Ranks that wait for each other form no cycle.
+    passes = tuple(Pass(ops, judged.where(ops[judged.source] & ops[judged.target])) for ops in members if ops.any())
     return Dataflow(placed, _anchors(graph, placed), reads, reads.transposed(len(graph.tensors)), maker, edges, passes)
 
 

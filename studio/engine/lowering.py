@@ -9,6 +9,7 @@ from studio.engine.cost.times import Costs
 from studio.engine.dataflow import dataflow, once_per_step
 from studio.engine.memo import per_graph
 from studio.engine.routing import DIRECT, DOWNLOAD, route
+from studio.model import kinds
 from studio.model.arrays import NONE, Floats, Ints, Ragged, offsets
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError
@@ -17,6 +18,15 @@ from studio.model.result import Placement
 from studio.model.timeline import COMPUTE, RECEIVE, SEND, USUAL_SLOTS, Activity, Tasks, TimeSource
 
 MAX_TASKS = 20_000_000
+
+_ACTIVITIES = {
+    **dict.fromkeys(kinds.COMMUNICATION, Activity.COLLECTIVE),
+    kinds.ARRIVAL: Activity.WAITING,
+    kinds.MEMCPY: Activity.COPY,
+    kinds.MEMSET: Activity.COPY,
+    kinds.HOST: Activity.HOST,
+    kinds.DELAY: Activity.DELAY,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +90,7 @@ def lower(
         op=np.concatenate((op, flow.maker[tensor])),
         tensor=np.concatenate((np.full(len(op), NONE), tensor)),
         bytes=np.concatenate((message_bytes(graph)[op], graph.tensors.bytes[tensor])),
-        activity=np.concatenate(
-            (
-                np.where(graph.is_collective, Activity.COLLECTIVE, Activity.COMPUTE)[op],
-                np.full(len(hops), Activity.TRANSFER),
-            )
-        ),
+        activity=np.concatenate((activities(graph)[op], np.full(len(hops), Activity.TRANSFER))),
         microbatch=np.concatenate((turn, microbatch)),
         duration=np.concatenate((duration, np.where(np.isnan(stated), estimated, stated))),
         time_source=np.concatenate(
@@ -97,6 +102,12 @@ def lower(
         lag=lag,
     )
     return Lowered(tasks, task_of, task_of[:, order][runs[:, order]], stays, uses)
+
+
+@per_graph
+def activities(graph: Graph) -> Ints:
+    by_kind = [_ACTIVITIES.get(kind, Activity.COMPUTE) for kind in graph.kinds.names]
+    return np.array(by_kind, np.int64)[graph.kinds.codes]
 
 
 @per_graph

@@ -4,14 +4,23 @@ import numpy as np
 
 from studio.engine.kernel import kernel
 from studio.model.arrays import NONE, Floats, Ints, Ragged
-from studio.model.timeline import Tasks, Timeline
+from studio.model.timeline import Activity, Tasks, Timeline
 
 
 def simulate(tasks: Tasks, order: Ints, device_count: int) -> Timeline:
     stream_count = device_count * len(tasks.slots)
     start, end, waited_for = run_streams(tasks, order, stream_count)
-    lanes = Ragged(*_lanes(order, tasks.stream, tasks.peer_stream, stream_count))
+    lanes = lanes_of(tasks, order, stream_count)
+    # An arrival is shown as lasting until its stream goes on, which is when the last rank has arrived.
+    arrivals = np.flatnonzero(tasks.activity[lanes.items[:-1]] == Activity.WAITING)
+    if len(arrivals):
+        arrivals = arrivals[lanes.rows[arrivals] == lanes.rows[arrivals + 1]]
+        end[lanes.items[arrivals]] = start[lanes.items[arrivals + 1]]
     return Timeline(tasks, order, start, end, waited_for, lanes)
+
+
+def lanes_of(tasks: Tasks, order: Ints, stream_count: int) -> Ragged:
+    return Ragged(*_lanes(order, tasks.stream, tasks.peer_stream, stream_count))
 
 
 def run_streams(tasks: Tasks, order: Ints, stream_count: int) -> tuple[Floats, Floats, Ints]:

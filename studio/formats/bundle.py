@@ -6,6 +6,9 @@ from typing import Any
 
 from studio.formats.plan_json import PlanRecord
 from studio.model.cluster import Cluster
+from studio.model.graph import Graph
+from studio.model.plan import Plan
+from studio.model.recording import Recording
 from studio.model.source import Source
 
 
@@ -19,3 +22,8 @@ class Bundle:
     dims: Mapping[str, int] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Settings`."""
+    graph: Graph | None = None
+    """Already built; `source` then only names it."""
+    ranks: Plan | None = None
+    """A trace's plan: a partition for each rank, to go on the cluster's devices in their order."""
+    recording: Recording | None = None

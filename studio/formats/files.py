@@ -82,6 +82,20 @@ def read_file(path: Path) -> InputFile:
         raise InputError(f"cannot be read: {error.strerror or error}.") from error
 
 
+def peek_file(path: Path) -> InputFile | None:
+    """Only the start of a file, unpacked; None for a pipe, which can be read but once, and for what is unreadable."""
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as stream:
+            start = stream.read(HEAD_BYTES)
+        if start.startswith(GZIP_MAGIC):
+            return InputFile(path, zlib.decompressobj(wbits=31).decompress(start, HEAD_BYTES), was_packed=True)
+    except (OSError, zlib.error):
+        return None
+    return InputFile(path, start) if start else None
+
+
 def _unpack(stream: gzip.GzipFile) -> bytes:
     pieces, size = [], 0
     while piece := stream.read(2**24):

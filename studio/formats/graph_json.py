@@ -19,6 +19,8 @@ from studio.model.source import Source
 FORMAT = "studio-graph"
 VERSION = 1
 
+_TRACE_NUMBERS = (("message_bytes", 0), ("at_bandwidth", 1))
+
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -137,7 +139,7 @@ def _tensor(name: str, record: TensorRecord, dims: Mapping[str, int]) -> Tensor:
 
 
 def _op(record: OpRecord) -> Op:
-    for key, least in (("group_size", 1), ("shards", 1), ("matmul_flops", 0), ("extra_bytes", 0)):
+    for key, least in (("group_size", 1), ("shards", 1), ("matmul_flops", 0), ("extra_bytes", 0), *_TRACE_NUMBERS):
         value = (record.attributes or {}).get(key, least)
         if not isinstance(value, int | float) or not least <= value < math.inf:
             raise InputError(f"op '{record.name}': the attribute {key} must be a number of at least {least}.")

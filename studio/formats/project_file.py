@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from studio.formats import devices, graph_json, plan_json, recipe_records
+from studio.formats import devices, graph_json, plan_json, recipe_records, trace_records
 from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
 from studio.formats.files import InputFile, write_file
 from studio.model.dtypes import canonical_dtype
@@ -50,6 +50,9 @@ class SettingsRecord(Record, omit_defaults=False):
     bucket_rule: BucketRule = "lancet"
     delay_all_to_alls: bool = True
     slowdown: Annotated[float, Meta(ge=1, le=100)] = 1.0
+    replay: bool = False
+    step: Annotated[int, Meta(ge=0)] | None = None
+    scales: tuple[trace_records.ScaleRecord, ...] = ()
 
 
 class SourceRecord(Record):
@@ -80,6 +83,7 @@ class ProjectRecord(Record):
     source: SourceRecord | None = None
     curves: tuple[recipe_records.SamplesRecord, ...] = ()
     recipe: recipe_records.RecipeRecord | None = None
+    recording: trace_records.RecordingRecord | None = None
 
 
 def sniff(file: InputFile) -> bool:
@@ -103,12 +107,15 @@ def read(file: InputFile, notes: list[str]) -> Project:
     curves = tuple(map(recipe_records.samples_from_record, record.curves))
     recipe = recipe_records.recipe_from_record(record.recipe) if record.recipe else Recipe()
     dims = stored.dims if stored else {}
-    return Project(graph, cluster, plan, _settings(record.settings), profile, source, dims, curves, recipe)
+    with at("recording"):
+        recording = trace_records.recording_from_record(record.recording, graph) if record.recording else None
+    return Project(graph, cluster, plan, _settings(record.settings), profile, source, dims, curves, recipe, recording)
 
 
 def _settings(record: SettingsRecord) -> Settings:
     values = {name: getattr(record, name) for name in record.__struct_fields__}
     values["precision"] = record.precision and canonical_dtype(record.precision)
+    values["scales"] = tuple(map(trace_records.scale_from_record, record.scales))
     return Settings(**values)
 
 
@@ -136,11 +143,11 @@ def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
 
 
 def save(project: Project, path: Path) -> None:
-    source = project.source
+    source, scales = project.source, tuple(map(trace_records.scale_to_record, project.settings.scales))
     record = ProjectRecord(
         FORMAT,
         VERSION,
-        SettingsRecord(**asdict(project.settings)),
+        SettingsRecord(**asdict(project.settings) | {"scales": scales}),
         devices.to_document(project.cluster),
         plan_json.to_record(project.plan, project.graph, project.cluster),
         graph_json.to_record(project.graph),
@@ -148,5 +155,6 @@ def save(project: Project, path: Path) -> None:
         SourceRecord(source.format, source.name, dict(project.dims), source.folder, source.content) if source else None,
         tuple(map(recipe_records.samples_to_record, project.curves)),
         recipe_records.recipe_to_record(project.recipe) if project.recipe != Recipe() else None,
+        trace_records.recording_to_record(project.recording) if project.recording else None,
     )
     write_file(path, encode(record), pack=True)

@@ -1,7 +1,7 @@
 """The table of formats that we read. Formats are told by content, never by suffix."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -23,12 +23,13 @@ from studio.formats.curves import nccl_json, nccl_text
 from studio.formats.curves import table as curve_table
 from studio.formats.curves.runs import CurveFile
 from studio.formats.documents import parse_json
-from studio.formats.files import InputFile, read_file
+from studio.formats.files import InputFile, peek_file, read_file
 from studio.formats.lancet import dfg
 from studio.formats.lancet import profile as lancet_profile
 from studio.formats.pieces import manifest
+from studio.formats.ranks import RankReader, Report, unwatched
 from studio.model.cluster import Cluster
-from studio.model.errors import InputError, at
+from studio.model.errors import InputError, at, listing
 from studio.model.graph import Graph
 from studio.model.profile import Profile
 from studio.model.project import Project
@@ -78,6 +79,9 @@ READERS = (
     _CURVE_TABLE,
 )
 
+RANK_READERS: tuple[RankReader, ...] = ()
+"""These are asked first, in this order."""
+
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {
     "onnx": onnx.build_graph,
     graph_json.FORMAT: graph_json.build_graph,
@@ -93,19 +97,63 @@ class Loaded:
     content: Content
 
 
-def load(path: Path, notes: list[str], purpose: Purpose | None = None) -> Loaded:
-    """Read any file that we know, or one for the given purpose. Errors and notes name the file."""
+def rank_reader(path: Path) -> RankReader | None:
+    file = peek_file(path)
+    return next((reader for reader in RANK_READERS if reader.sniff(file)), None) if file else None
+
+
+def load_ranks(paths: Sequence[Path], notes: list[str], report: Report = unwatched) -> Loaded:
+    """One model from files that each have a `rank_reader`."""
+    readers = list(dict.fromkeys(filter(None, map(rank_reader, paths))))
+    if len(readers) != 1:
+        kinds = " and ".join(reader.name for reader in readers)
+        raise InputError(f"{listing(map(str, paths))}: {kinds} cannot be opened together; give files of one kind.")
+    return Loaded(paths[0] if len(paths) == 1 else paths[0].parent, "model", readers[0].read(paths, notes, report))
+
+
+def _ranks_in(folder: Path, notes: list[str]) -> list[Path]:
+    try:
+        files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read: {error.strerror or error}.") from error
+    found = {path: reader for path in files if (reader := rank_reader(path))}
+    if not found:
+        raise InputError(
+            f"{folder}: cannot be read: a folder needs a {manifest.FILE_NAME} that lists ONNX pieces, "
+            "or a trace for each rank."
+        )
+    first = min(found.values(), key=RANK_READERS.index)
+    if others := [path.name for path in files if found.get(path) != first]:
+        notes.append(f"{folder.name}: left out what is not {first.name}: {listing(others, most=3)}.")
+    return [path for path in found if found[path] == first]
+
+
+def load(path: Path, notes: list[str], purpose: Purpose | None = None, report: Report = unwatched) -> Loaded:
+    """Read any file that we know, or one for the given purpose. Errors and notes name the file.
+
+    A trace is a model, but serves as a curve too.
+    """
     own_notes: list[str] = []
     if os.path.isdir(path):  # noqa: PTH112 (Path raises on a long name)
         if not os.path.lexists(path / manifest.FILE_NAME):
-            raise InputError(f"{path}: cannot be read: a folder needs a {manifest.FILE_NAME} that lists ONNX pieces.")
+            ranks = _ranks_in(path, notes)
+            _check_trace_serves(path, purpose)
+            return Loaded(path, "model", load_ranks(ranks, notes, report).content)
         path /= manifest.FILE_NAME
+    elif rank_reader(path):
+        _check_trace_serves(path, purpose)
+        return load_ranks([path], notes, report)
     with at(path):
         file = read_file(path)
         reader = _reader_for(file, purpose)
         content = reader.read(file, own_notes)
     notes += (f"{path.name}: {note}" for note in own_notes)
     return Loaded(path, reader.purpose, content)
+
+
+def _check_trace_serves(path: Path, purpose: Purpose | None) -> None:
+    if purpose not in (None, "model", "curve"):
+        raise InputError(f"{path}: this is a trace, where a {purpose} file is needed. A trace opens by itself.")
 
 
 def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:

@@ -9,6 +9,10 @@ class InputError(Exception):
     """Bad input. The message is for the user: it names the place, the cause and, where there is one, the remedy."""
 
 
+class Cancelled(Exception):
+    """The user stopped a job that has nothing to show until it is done."""
+
+
 @contextmanager
 def at(place: object) -> Iterator[None]:
     """Put `place` (a file, a line, a field) in front of any `InputError` raised inside."""

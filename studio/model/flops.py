@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 Shapes = Sequence[Shape | None]
 Attributes = Mapping[str, Any]
 
-_NO_ARITHMETIC = kinds.VIEWS | kinds.COPIES | kinds.GATHERS | kinds.COLLECTIVES
+_NO_ARITHMETIC = kinds.VIEWS | kinds.COPIES | kinds.GATHERS | kinds.COMMUNICATION
 _FLOPS_PER_ELEMENT = dict.fromkeys(kinds.SOFTMAXES | kinds.NORMALISATIONS, 5)
 _SECOND_OPERAND = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3}
 

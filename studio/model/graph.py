@@ -138,7 +138,7 @@ class Graph:
 
     @cached_property
     def is_collective(self) -> Flags:
-        return self.kinds.among(kinds.COLLECTIVES)
+        return self.kinds.among(kinds.COMMUNICATION)
 
     def having(self, attribute: str) -> Flags:
         """The ops for which the attribute is there and true."""

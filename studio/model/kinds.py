@@ -6,6 +6,12 @@ def _kinds(names: str) -> frozenset[str]:
 
 
 COLLECTIVES = _kinds("AllReduce AllGather ReduceScatter AllToAll")
+POINT_TO_POINT = _kinds("Send Recv")
+OTHER_COLLECTIVE = "Collective"
+COMMUNICATION = COLLECTIVES | POINT_TO_POINT | {OTHER_COLLECTIVE}
+
+KERNEL, MEMCPY, MEMSET, HOST, DELAY, ARRIVAL = "Kernel", "Memcpy", "Memset", "Host", "Delay", "Arrival"
+"""What traces hold besides communication."""
 
 VIEWS = _kinds("Reshape Flatten Squeeze Unsqueeze Identity Shape Size Constant")
 """These move no data, so the roofline gives them no time."""

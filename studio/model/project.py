@@ -11,6 +11,8 @@ from studio.model.options import Choice, Count, Number, Size, Switch, described
 from studio.model.plan import Plan
 from studio.model.profile import Profile
 from studio.model.recipe import Recipe
+from studio.model.recording import Recording
+from studio.model.scale import Scale
 from studio.model.source import Source
 
 Times = Literal["scaled", "measured", "estimated"]
@@ -117,6 +119,13 @@ class Settings:
         1.0, Number("Slowdown", "How many times slower compute runs while its device communicates.", 1.0, 100.0)
     )
 
+    replay: bool = described(False, Switch("Replay", "Simulate a trace again instead of showing it as recorded."))
+    step: int | None = described(
+        None, Count("Step", "The number of the one profiler step to show.", 2**62, 0, blank="the whole trace")
+    )
+    scales: tuple[Scale, ...] = ()
+    """Where several name one op, their factors multiply."""
+
     @property
     def trains(self) -> bool:
         return self.train or self.data_parallel > 1
@@ -134,3 +143,8 @@ class Project:
     """The values of the source's symbolic dimensions at which `graph` was sized."""
     curves: tuple[Samples, ...] = ()
     recipe: Recipe = field(default_factory=Recipe)
+    recording: Recording | None = None
+
+    @property
+    def is_as_recorded(self) -> bool:
+        return self.recording is not None and not self.settings.replay

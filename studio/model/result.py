@@ -96,6 +96,16 @@ class Result:
     warnings: tuple[str, ...]
     pipeline: Pipeline = ""
     """The schedule that ran. Where it is not the one in the settings, a warning says why."""
+    recorded_us: float | None = None
+    """What `makespan_us` was in the recording, if there is one."""
+
+    @property
+    def makespan_us(self) -> float:
+        """For a recorded trace, from the first device event to the last; otherwise from time zero."""
+        if self.project.recording is None:
+            return self.timeline.makespan
+        first, last = self.timeline.device_span
+        return last - first
 
     @property
     def problems(self) -> tuple[Problem, ...]:

@@ -11,12 +11,19 @@ from studio.model.arrays import NONE, Flags, Floats, Ints, Ragged
 COMPUTE, SEND, RECEIVE = range(3)
 USUAL_SLOTS = ("compute", "send", "receive")
 """Every device has these streams. Collective groups and named streams add further slots."""
+HOST_LANE = "host"
+"""How the names of the slots for a trace's host threads begin."""
 
 
 class Activity(IntEnum):
     COMPUTE = 0
     TRANSFER = 1
     COLLECTIVE = 2
+    WAITING = 3
+    """For the other members of a collective."""
+    COPY = 4
+    HOST = 5
+    DELAY = 6
 
 
 class TimeSource(IntEnum):
@@ -56,6 +63,14 @@ class Tasks:
     def device(self) -> Ints:
         return self.stream // len(self.slots)
 
+    @cached_property
+    def communicates(self) -> Flags:
+        return np.isin(self.activity, (Activity.TRANSFER, Activity.COLLECTIVE, Activity.WAITING))
+
+    @cached_property
+    def is_device_work(self) -> Flags:
+        return ~np.isin(self.activity, (Activity.HOST, Activity.DELAY))
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
@@ -73,8 +88,15 @@ class Timeline:
     def makespan(self) -> float:
         return float(self.end.max(initial=0.0))
 
-    def critical_path(self) -> Ints:
-        path, task = [], int(self.order[::-1][self.end[self.order[::-1]].argmax()])
+    @cached_property
+    def device_span(self) -> tuple[float, float]:
+        """From the first start of device work to its last end."""
+        work = self.tasks.is_device_work
+        return (float(self.start[work].min()), float(self.end[work].max())) if work.any() else (0.0, 0.0)
+
+    def critical_path(self, last: int | None = None) -> Ints:
+        """The chain that ends in the task `last`; by default, in the one that ends last."""
+        path, task = [], int(self.order[::-1][self.end[self.order[::-1]].argmax()]) if last is None else last
         while task != NONE:
             path.append(task)
             task = int(self.waited_for[task])

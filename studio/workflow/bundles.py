@@ -1,5 +1,6 @@
 """Fitting the plan and settings that a model brings to the cluster and options at hand."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,17 +11,33 @@ from studio.formats.devices import MAX_DEVICES
 from studio.formats.plan_json import PartitionRecord, PlanRecord
 from studio.formats.presets import DEFAULT_CLUSTER, preset_cluster
 from studio.model.cluster import Cluster
-from studio.model.errors import listing
+from studio.model.errors import InputError, counted, listing
+from studio.model.plan import Plan
 from studio.model.project import Settings
 
 
 def default_cluster(plan: PlanRecord | None) -> Cluster:
     """The usual preset, with as many devices as the plan uses."""
-    usual = preset_cluster(DEFAULT_CLUSTER)
     needed = max((device + 1 for entry in plan.partitions for device in entry.devices), default=0) if plan else 0
-    if not len(usual.devices) < needed <= MAX_DEVICES:
-        return usual
+    return with_room(preset_cluster(DEFAULT_CLUSTER), needed)
+
+
+def with_room(cluster: Cluster, needed: int) -> Cluster:
+    """The cluster if it has that many devices, else that many of the usual preset."""
+    if not len(cluster.devices) < needed <= MAX_DEVICES:
+        return cluster
     return preset_cluster(f"{needed}x{DEFAULT_CLUSTER.partition('x')[2]}")
+
+
+def ranks_on(ranks: Plan, cluster: Cluster) -> Plan:
+    if len(cluster.devices) < len(ranks.partitions):
+        raise InputError(
+            f"its {len(ranks.partitions)} ranks need a device each, but the cluster has "
+            f"{counted(len(cluster.devices), 'device')}."
+        )
+    pairs = zip(ranks.partitions, cluster.devices, strict=False)
+    partitions = tuple(dataclasses.replace(partition, devices=(device.id,)) for partition, device in pairs)
+    return dataclasses.replace(ranks, partitions=partitions)
 
 
 def settings_for(bundle: Bundle, given: Mapping[str, Any], notes: list[str]) -> Settings:

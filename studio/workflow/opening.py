@@ -10,19 +10,21 @@ import numpy as np
 
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
+from studio.engine.progress import Progress
 from studio.formats import plan_json
 from studio.formats.bundle import Bundle
 from studio.formats.curves.runs import kind_named
 from studio.formats.presets import preset_cluster, preset_device
-from studio.formats.readers import Loaded, Measurements, Purpose, load
+from studio.formats.ranks import Report
+from studio.formats.readers import Loaded, Measurements, Purpose, load, load_ranks, rank_reader
 from studio.model.cluster import Cluster
-from studio.model.errors import InputError, at, listing
+from studio.model.errors import Cancelled, InputError, at, listing
 from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Problem
 from studio.model.source import Source
-from studio.workflow.bundles import default_cluster, fitted, settings_for
+from studio.workflow.bundles import default_cluster, fitted, ranks_on, settings_for, with_room
 from studio.workflow.curves import Curve, attach_curves, curves_of
 from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
@@ -46,7 +48,8 @@ class Request:
     """Fields of `Settings` to change."""
     curves: Sequence[tuple[str, str]] = ()
     """Each a collective, as in `CURVE_KINDS`, and a file."""
-    overlap: OverlapOptions = field(default_factory=OverlapOptions)
+    overlap: OverlapOptions | None = None
+    """None leaves a saved recipe as it is."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,16 @@ class Opened:
     """Why the strategy found no valid plan."""
 
 
-def gather(request: Request) -> Gathered:
+def gather(request: Request, progress: Progress | None = None) -> Gathered:
+    """Raises `Cancelled` if `progress` is cancelled while a trace is read."""
+
+    def report(share: float, status: str) -> None:
+        if progress and not progress.report(share, status):
+            raise Cancelled
+
     notes: list[str] = []
-    wanted: list[tuple[str, Purpose | None]] = [(name, None) for name in request.files]
+    ranks = [name for name in request.files if rank_reader(Path(name))]
+    wanted: list[tuple[str, Purpose | None]] = [(name, None) for name in request.files if name not in ranks]
     wanted += [(name, "profile") for name in request.profiles]
     wanted += [(request.plan, "plan")] if request.plan else []
     cluster = None
@@ -99,7 +109,8 @@ def gather(request: Request) -> Gathered:
     elif request.devices:
         with at(request.devices):
             cluster = preset_cluster(request.devices)
-    files = [_load(name, notes, purpose) for name, purpose in wanted]
+    files = [_load(name, notes, purpose, report) for name, purpose in wanted]
+    files += [load_ranks([Path(name) for name in ranks], notes, report)] if ranks else []
 
     def only(purpose: Purpose) -> Loaded | None:
         found = [file for file in files if file.purpose == purpose]
@@ -115,15 +126,15 @@ def gather(request: Request) -> Gathered:
         request = replace(request, dims={**model.content.dims, **request.dims})
     curves = [curve for file in files if file.purpose == "curve" for curve in curves_of(file, None, notes)]
     for collective, name in request.curves:
-        curves += curves_of(load(Path(name), notes, "curve"), kind_named(collective), notes)
+        curves += curves_of(load(Path(name), notes, "curve", report), kind_named(collective), notes)
     return Gathered(request, model, cluster, profiles, only("plan"), notes, curves)
 
 
-def _load(name: str, notes: list[str], purpose: Purpose | None) -> Loaded:
+def _load(name: str, notes: list[str], purpose: Purpose | None, report: Report) -> Loaded:
     if purpose is None and templates.is_template(name):
         with at(name):
             return Loaded(Path(name), "model", templates.read(name))
-    return load(Path(name), notes, purpose)
+    return load(Path(name), notes, purpose, report)
 
 
 def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
@@ -131,7 +142,7 @@ def assemble(gathered: Gathered, current: Project | None = None) -> Opened:
     unless it brings its own.
     """
     opened, options = _planned(gathered, current), gathered.request.overlap
-    if options == OverlapOptions():
+    if options is None:
         return opened
     from studio.engine.schedule.optimise import optimise
 
@@ -158,7 +169,7 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
     request = gathered.request
     notes += gathered.notes
     strategy = request.strategy
-    has_plan = bool(gathered.plan or (gathered.bundle and gathered.bundle.plan))
+    has_plan = bool(gathered.plan or (gathered.bundle and (gathered.bundle.plan or gathered.bundle.ranks)))
     if gathered.bundle:
         project = _new_project(gathered, gathered.bundle, current, notes)
         strategy = strategy or (None if has_plan or is_one_rank(project) else DEFAULT_STRATEGY)
@@ -206,15 +217,19 @@ def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, no
         notes.append(f"assumed {spell_dims(assumed)}; set a dimension with --dim NAME=N.")
     dims = {name: (measured | assumed | dict(given))[name] for name in source.dims}
     with at(place):
-        graph = build_graph(source, dims, notes)
+        graph = bundle.graph or build_graph(source, dims, notes)
     cluster = gathered.cluster or bundle.cluster or (current.cluster if current else default_cluster(bundle.plan))
     plan = Plan.whole(len(graph), cluster.devices[0].id)
+    if bundle.ranks:
+        cluster = cluster if gathered.cluster or bundle.cluster else with_room(cluster, len(bundle.ranks.partitions))
+        with at(place):
+            plan = ranks_on(bundle.ranks, cluster)
     if bundle.plan and not gathered.plan:
         with at(place):
             plan = plan_json.from_record(fitted(bundle.plan, cluster, notes), graph, cluster)
     kept = source if source.dims or source.format == "onnx" else None  # Otherwise the graph says it all.
     settings = settings_for(bundle, gathered.request.settings, notes)
-    return Project(graph, cluster, plan, settings, source=kept, dims=dims)
+    return Project(graph, cluster, plan, settings, source=kept, dims=dims, recording=bundle.recording)
 
 
 def _on_cluster(project: Project, cluster: Cluster) -> Project:

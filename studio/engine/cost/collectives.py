@@ -10,10 +10,11 @@ import numpy as np
 from studio.engine.cost.curves import Curve, fit
 from studio.engine.memo import per_graph
 from studio.model.arrays import Floats, Ints, sum_by
+from studio.model.builder import MAX_TENSOR_BYTES
 from studio.model.cluster import Cluster, Link
 from studio.model.curve import Samples
 from studio.model.graph import Graph
-from studio.model.kinds import COLLECTIVES
+from studio.model.kinds import COLLECTIVES, POINT_TO_POINT
 from studio.model.timeline import TimeSource
 
 
@@ -22,6 +23,8 @@ def message_bytes(graph: Graph) -> Ints:
     """By op, the larger of what one rank sends in and gets back; zero for an op that is no collective."""
     sides = (sum_by(side.rows, graph.tensors.bytes[side.items], len(graph)) for side in (graph.inputs, graph.outputs))
     sizes: Ints = np.maximum(*sides) * graph.is_collective
+    for op in np.flatnonzero(graph.having("message_bytes") & graph.is_collective).tolist():
+        sizes[op] = min(graph.attributes[op]["message_bytes"], MAX_TENSOR_BYTES)
     return sizes
 
 
@@ -43,6 +46,8 @@ def ring_link(cluster: Cluster, ranks: int, all_to_all: bool = False) -> Link:
 
 
 def ring_us(kind: str, size: float, ranks: int, link: Link) -> float:
+    if kind in POINT_TO_POINT:
+        return link.time_us(size)
     steps = (ranks - 1) * (2 if kind == "AllReduce" else 1)
     return steps * link.time_us(size / ranks)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from studio.engine.partition.options import PartitionOptions
+from studio.model.recipe import OverlapOptions
 from studio.workflow.opening import Request, gather, prepare
 from studio.workflow.sweep.axes import read_axes
 from studio.workflow.sweep.grid import Sweep
@@ -16,7 +17,7 @@ def open_sweep(request: Request, varied: Sequence[tuple[str, str]], notes: list[
     names = {name.strip().removeprefix("dim.") for name, _ in varied}
     dims = {name: 1 for name in gathered.open_dims() if name in names} | dict(gathered.request.dims)
     project, strategy = prepare(replace(gathered, request=replace(gathered.request, dims=dims)), None, notes)
-    sweep = Sweep(project, read_axes(varied, project), strategy, request.options, request.overlap)
+    sweep = Sweep(project, read_axes(varied, project), strategy, request.options, request.overlap or OverlapOptions())
     is_by_default = not request.strategy and request.options == PartitionOptions()
     if is_by_default and sweep.varies("settings", "data_parallel"):
         return replace(sweep, strategy=None)  # One replica stays whole like the others, or they could not be compared.

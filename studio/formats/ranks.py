@@ -1,0 +1,42 @@
+"""Formats that come as one file for each rank."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from studio.formats.bundle import Bundle
+from studio.formats.files import InputFile
+from studio.model.arrays import Ints
+from studio.model.cluster import Cluster
+from studio.model.graph import Graph
+from studio.model.plan import Partition, Plan
+from studio.model.recording import Recording
+from studio.model.source import Source
+
+Report = Callable[[float, str], None]
+"""Is told the share that is done and what is going on. It raises `Cancelled` to stop the reader."""
+
+
+def unwatched(share: float, status: str) -> None:
+    """A `Report` that nobody reads."""
+
+
+@dataclass(frozen=True)
+class RankReader:
+    name: str
+    sniff: Callable[[InputFile], bool]
+    """It is given only the start of the file, unpacked."""
+    read: Callable[[Sequence[Path], list[str], Report], Bundle]
+    """All ranks at once. The list collects warnings; these and errors name their file themselves."""
+
+
+def ranks_bundle(
+    graph: Graph,
+    ranks: Sequence[int],
+    position_of: Ints,
+    cluster: Cluster | None = None,
+    recording: Recording | None = None,
+) -> Bundle:
+    """A partition and a device for each rank. `position_of` gives each op's place in `ranks`."""
+    plan = Plan.of([Partition(f"rank{rank}", (position,)) for position, rank in enumerate(ranks)], position_of)
+    return Bundle(Source("trace", graph.name, b""), cluster=cluster, graph=graph, ranks=plan, recording=recording)
