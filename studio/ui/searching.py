@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from studio.engine.edit.moves import OntoDevice, move
+from studio.engine.edit.moves import OntoDevice, move, settled
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES, partition
 from studio.engine.progress import Progress
 from studio.engine.search.suggestions import Suggestion, suggest
+from studio.model.plan import Plan
 from studio.model.project import Project
 from studio.model.result import Result
 from studio.ui.document import Document
@@ -18,6 +20,10 @@ from studio.ui.timeline.chart import Chart, build_chart
 from studio.workflow.opening import Opened
 
 POLL_MS = 150
+
+
+def _same_plan(one: Plan, other: Plan) -> bool:
+    return one.partitions == other.partitions and np.array_equal(one.assignment, other.assignment)
 
 
 class Searching(QObject):
@@ -50,13 +56,16 @@ class Searching(QObject):
         self.options, latest, notes = options or self.options, self._latest, list[str]()
         chosen = STRATEGIES["search"].read_from(self.options)
         progress = Progress(
-            status="Starting", found=lambda result: latest.append((result, build_chart(result, snapshot.coloring)))
+            status="Starting.", found=lambda result: latest.append((result, build_chart(result, snapshot.coloring)))
         )
 
-        def change(project: Project) -> Opened:
+        def change(project: Project) -> Project | Opened:
             outcome = partition(project, "search", chosen, progress)
             notes.extend(outcome.notes)
             latest.clear()
+            if not outcome.failure and _same_plan(settled(project), outcome.project.plan):
+                notes.insert(0, "no better plan was found.")
+                return project
             return Opened(outcome.project, failure=outcome.failure)
 
         def conclude(_: None) -> None:

@@ -21,6 +21,7 @@ from studio.engine.search.suggestions import suggest
 from studio.engine.search.units import free_units
 from studio.model.builder import GraphBuilder
 from studio.model.cluster import Cluster
+from studio.workflow.suggestions import suggestions_json, suggestions_text
 from tests.engine.test_flows import random_case
 from tests.support.builders import LINK, SPEED, chain, layout, make_cluster, make_device, make_graph, make_project
 from tests.support.partition_graphs import partition_dag
@@ -164,3 +165,37 @@ def test_the_best_suggestion_is_the_best_single_move_and_gains_what_it_says():
         [moves[each.ops[0], each.device] for each in suggestions]
     )
     assert suggest(evaluate(make_project(chain([10, 10]), assignment=[0, 1])), "throughput") == []
+
+
+def test_suggestions_are_told_with_what_they_gain():
+    result = evaluate(make_project(chain([10, 30, 20], size=0), assignment=[0, 1, 1]))
+    suggestions = suggest(result, "throughput")
+    heading, best, *_ = suggestions_text(result, suggestions, "throughput").splitlines()
+    assert "bottleneck of 50 µs" in heading and best.split()[:4] == ["-40.0%", "30", "µs", "op2"]
+    assert suggestions_json(result, suggestions)[0].items() >= {"ops": ["op2"], "device": 0}.items()
+    assert suggestions_text(result, [], "latency").startswith("No single move")
+
+
+def test_saturated_it_is_no_worse_than_copies_of_the_whole_and_claims_no_bound():
+    outcome = search(make_project(chain([10, 50], size=0)), saturate=True)
+    assert evaluate(outcome.project).bottleneck_us == 30 and outcome.bound_us is None
+    again = search(outcome.project)
+    assert evaluate(again.project).bottleneck_us == 30 and again.bound_us is None and "gap" not in again.notes[0]
+
+
+def test_only_an_open_gap_comes_with_a_caveat():
+    closed, still_open = (search(make_project(chain(times, size=0))).notes[0] for times in ([10, 10], [10, 10, 10]))
+    assert "gap 0.0%. No plan" in closed and "gap 25.0%. The bound leaves" in still_open
+
+
+def test_a_hopeless_search_ends_at_once_and_names_the_cause():
+    builder = GraphBuilder.from_graph(chain([10, 10]))
+    builder.ops[1].kind = "TopK"
+    cluster = Cluster((make_device(0, unsupported=frozenset({"TopK"})), make_device(1)), LINK)
+    outcome = search(make_project(builder.build(), cluster), rounds=10**9, stages=1)
+    assert "TopK is not supported" in outcome.failure.message and "more devices" in outcome.failure.message
+
+
+def test_a_search_stopped_before_any_valid_plan_says_so():
+    project = make_project(chain([10, 10]), assignment=[0, 1])
+    assert "stopped" in search(project, Progress(cancelled=True), stages=1).failure.message

@@ -34,6 +34,13 @@ def test_optimize_is_one_undoable_step_and_tells_the_gap(lopsided):
     assert lopsided.document.result.project is before
 
 
+def test_a_search_that_finds_nothing_better_is_no_edit(lopsided):
+    push(lopsided, lopsided.search.run)
+    best = lopsided.document.result.project
+    push(lopsided, lopsided.search.run)
+    assert lopsided.document.result.project is best and lopsided.search.status.text().startswith("No better plan")
+
+
 def test_the_views_follow_a_running_search_and_stopping_keeps_its_best(empty_window):
     """No plan reaches this bound, so only the button ends the search."""
     window, project = empty_window, make_project(chain([10] * 5, size=1), make_cluster(2), np.zeros(5, np.int64))

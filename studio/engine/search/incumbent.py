@@ -19,10 +19,15 @@ from studio.model.result import Result
 
 PIECE_PRICE = 1e-4
 """The share of the objective that a further partition must gain to be worth having."""
+MEASURES: dict[Objective, str] = {"throughput": "bottleneck", "latency": "makespan"}
 
 
 def measure(result: Result, objective: Objective) -> float:
     return result.bottleneck_us if objective == "throughput" else result.timeline.makespan
+
+
+def simulated(job: Job, plan: Plan) -> Result:
+    return evaluate(replace(job.project, plan=finish(job, plan), recipe=Recipe()))
 
 
 def plan_of(job: Job, space: Space, found: Found) -> Plan:
@@ -48,16 +53,20 @@ class Incumbent:
         # Saturation multiplies whatever is found, so plans are compared without it.
         self._job = replace(job, options=replace(job.options, saturate=False), notes=[])
         self.plan: Plan | None = None
+        self.known: list[Plan] = []
+        """The valid plans that were there before the search."""
         self.value = self._score = self._ceiling = np.inf
 
     def offer(self, plan: Plan, is_known: bool = False) -> Result:
         """A simpler plan may be preferred to one that is a hair better, but never to one that was known beforehand."""
         job = self._job
-        result = evaluate(replace(job.project, plan=finish(job, plan), recipe=Recipe()))
+        result = simulated(job, plan)
         value = measure(result, job.options.objective)
         score = value * (1 + PIECE_PRICE * len(plan.partitions))
         if not result.problems:
-            self._ceiling = min(self._ceiling, value) if is_known else self._ceiling
+            if is_known:
+                self._ceiling = min(self._ceiling, value)
+                self.known.append(plan)
             if value <= self._ceiling and (score < self._score or self.value > self._ceiling):
                 self.plan, self.value, self._score = plan, value, score
                 job.progress.found(result)

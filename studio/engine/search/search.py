@@ -16,14 +16,15 @@ from studio.engine.partition.glow import glow
 from studio.engine.partition.heterogeneous import memory
 from studio.engine.partition.job import Job, NoPlanError
 from studio.engine.partition.lookups import tables
-from studio.engine.partition.options import PartitionOptions
+from studio.engine.partition.options import Objective
 from studio.engine.partition.sparse import sparse
 from studio.engine.rewrite.training import step_workload
 from studio.engine.schedule.orders import ORDERS
 from studio.engine.schedule.step import Step
 from studio.engine.search.bounds import lower_bound
 from studio.engine.search.explorers import Found, annealed, restaged, scored
-from studio.engine.search.incumbent import Incumbent, plan_of
+from studio.engine.search.incumbent import MEASURES, Incumbent, measure, plan_of, simulated
+from studio.engine.search.obstacles import obstacle
 from studio.engine.search.space import Space, build_space
 from studio.engine.search.stages import Stager
 from studio.engine.search.units import free_units, staged_units
@@ -49,9 +50,9 @@ def search(job: Job) -> Plan:
     return _Search(job).run()
 
 
-def launch_order_for(project: Project, options: PartitionOptions) -> Ints | None:
+def launch_order_for(project: Project, objective: Objective) -> Ints | None:
     """What the latency objective times. Orders that depend on the plan are taken as they are for the present one."""
-    if options.objective != "latency":
+    if objective != "latency":
         return None
     work = step_workload(project)
     return ORDERS.get(project.settings.order, ORDERS["source"])(Step(work, placed(work, project)))
@@ -74,7 +75,7 @@ class _Search:
             build_space,
             project,
             devices=devices,
-            order=launch_order_for(project, options),
+            order=launch_order_for(project, options.objective),
             replication=options.replication,
         )
         units, edges = staged_units(project.graph, options.between_modules)
@@ -84,6 +85,7 @@ class _Search:
             self._staged if options.contiguous else space_of(free_units(project.graph, options.between_modules))
         )
         self._stager, self._bound = Stager(self._staged), lower_bound(self._free)
+        self._obstacle = obstacle(project, self._free)
         self._steps = min(STEPS_PER_UNIT * len(self._free), MOST_STEPS)
         self._pipeline: Found | None = None
         self._mixed: Found | None = None
@@ -97,6 +99,8 @@ class _Search:
         )
         for plan in self._known_plans():
             self._start_from(plan)
+        if self._obstacle or self._gap_is_closed():
+            return self._conclusion()
         if not job.progress.cancelled:
             annealed(self._free, scored(self._free, np.zeros(len(self._free), np.int64)), 0, 0, lambda: True)
             self._take_pipeline(restaged(self._staged, self._stager, None, 1, options.seed, self._must_stop))
@@ -104,24 +108,33 @@ class _Search:
         self._deadline = np.inf if options.rounds else self._started + options.budget
         with ThreadPoolExecutor(THREADS) as threads:
             for number in range(options.rounds) if options.rounds else count():
-                if self._must_stop() or self._incumbent.value <= self._bound * (1 + CLOSE_ENOUGH):
+                if self._must_stop() or self._gap_is_closed():
                     break
                 self._round(threads, number)
         return self._conclusion()
+
+    def _gap_is_closed(self) -> bool:
+        return self._incumbent.value <= self._bound * (1 + CLOSE_ENOUGH)
+
+    def _beats_the_bound(self) -> bool:
+        """Only a plan with copies of a partition can."""
+        return self._incumbent.value < self._bound * (1 - CLOSE_ENOUGH)
 
     def _must_stop(self) -> bool:
         progress, options, value = self._job.progress, self._job.options, self._incumbent.value
         if self._deadline < np.inf:
             progress.share = min((monotonic() - self._started) / max(options.budget, 1e-9), 1.0)
-        progress.status = self._standing() if value < np.inf else "No valid plan yet"
+        progress.status = f"Best so far: {self._standing()}." if value < np.inf else "No valid plan yet."
         return progress.cancelled or monotonic() >= self._deadline
 
     def _standing(self) -> str:
         value = self._incumbent.value
-        what = "Bottleneck" if self._job.options.objective == "throughput" else "Makespan"
+        figure = f"{MEASURES[self._job.options.objective]} {TIME.format(value)}"
+        if self._obstacle or self._beats_the_bound():
+            return figure
         bound = min(self._bound, value)
         gap = 1 - bound / value if value else 0
-        return f"{what} {TIME.format(value)}, lower bound {TIME.format(bound)}, gap {gap:.1%}"
+        return f"{figure}, lower bound {TIME.format(bound)}, gap {gap:.1%}"
 
     def _known_plans(self) -> Iterator[Plan]:
         job = self._job
@@ -146,9 +159,10 @@ class _Search:
             self._take_mixed(scored(space, device), offers=False)
         used = [device for part in plan.partitions for device in part.devices]
         whole_units = len(unique_pairs(space.unit_of, plan.assignment[job.flow.anchor])[0]) == len(space)
+        exportable = whole_units and len(used) == len(plan.partitions)
         in_reach = all(job.cluster.position[device] < len(space.devices) for device in used)
         one_each = len(set(used)) == len(used) == len(plan.partitions)
-        if in_reach and (one_each or not job.options.contiguous) and (whole_units or not job.options.between_modules):
+        if in_reach and (one_each or not job.options.contiguous) and (exportable or not job.options.between_modules):
             self._incumbent.offer(plan, is_known=True)
 
     def _round(self, threads: ThreadPoolExecutor, number: int) -> None:
@@ -156,7 +170,9 @@ class _Search:
         seeds = np.random.SeedSequence([options.seed, number]).generate_state(THREADS).tolist()
         if options.rounds:
             self._job.progress.share = number / options.rounds
-        if options.contiguous or number < PIPELINE_ROUNDS or not number % (4 * PIPELINE_ROUNDS):
+        # A pipeline runs nothing of one microbatch side by side, so for latency it is only a place to start from.
+        opening = PIPELINE_ROUNDS if options.objective == "throughput" else 1
+        if options.contiguous or number < opening or not number % (4 * PIPELINE_ROUNDS):
             for found in list(threads.map(self._better_pipeline, seeds)):
                 self._take_pipeline(found)
             return
@@ -207,15 +223,51 @@ class _Search:
     def _conclusion(self) -> Plan:
         job, plan = self._job, self._incumbent.plan
         if plan is None:
-            if self._failure:
-                raise self._failure
-            message = (
-                "No plan found that keeps to the options. Allow several partitions per device, or cuts within modules."
-            )
-            raise NoPlanError(Problem("devices", message), settled(job.project))
-        job.bounds.append(min(self._bound, self._incumbent.value))
-        standing = self._standing()
-        job.notes.append(
-            f"{standing[0].lower()}{standing[1:]}. The bound leaves transfers aside, so the best plan may lie above it."
-        )
+            raise self._why_none()
+        if job.options.saturate:
+            plan, value = self._best_when_saturated(plan)
+            if value < self._incumbent.value:
+                what = MEASURES[job.options.objective]
+                job.notes.append(f"{what} {TIME.format(value)} with copies, for which there is no lower bound.")
+                return plan
+        if not (self._obstacle or self._beats_the_bound()):
+            job.bounds.append(min(self._bound, self._incumbent.value))
+        job.notes.append(f"{self._standing()}. {self._outlook()}")
+        if job.project.settings.trains and job.options.objective == "throughput":
+            job.notes.append("a training step also has bubbles and waits, which only the latency objective counts.")
         return plan
+
+    def _best_when_saturated(self, found: Plan) -> tuple[Plan, float]:
+        """Many copies of a small plan may beat the best large one. `--stages` fixes the size of a copy."""
+        job = replace(self._job, notes=[])
+        plans = [found, *(() if job.options.stages else self._incumbent.known)]
+        results = (simulated(job, plan) for plan in plans)
+        values = [np.inf if result.problems else measure(result, job.options.objective) for result in results]
+        return plans[int(np.argmin(values))], min(values)
+
+    def _outlook(self) -> str:
+        if self._beats_the_bound() and not self._obstacle:
+            return "The search makes no copies of partitions, and no plan without them does as well."
+        if self._obstacle:
+            return f"It is the best of the present plan and Glow's, since {self._obstacle.message}."
+        if self._gap_is_closed():
+            return "No plan that keeps to the options does better, short of copying partitions."
+        return "The bound leaves transfers and memory aside, so the best plan may lie above it."
+
+    def _why_none(self) -> NoPlanError:
+        """Glow's flows explain themselves well, but know nothing of the search's own options."""
+        job, options = self._job, self._job.options
+        attempt = self._failure.attempt if self._failure else settled(job.project)
+        remedies = {
+            "several partitions per device": options.contiguous and not self._obstacle,
+            "cuts within modules": options.between_modules,
+            "more devices": len(self._free.devices) < len(job.cluster.devices),
+        }
+        allow = " or ".join(remedy for remedy, applies in remedies.items() if applies)
+        if job.progress.cancelled and not self._obstacle:
+            return NoPlanError(Problem("devices", "The search was stopped before it had found a valid plan."), attempt)
+        if self._failure and not allow:
+            return self._failure
+        problem = self._obstacle or Problem("devices", "none that was tried keeps to the options and is valid")
+        advice = f" Try allowing {allow}." if allow else ""
+        return NoPlanError(replace(problem, message=f"No plan found: {problem.message}.{advice}"), attempt)

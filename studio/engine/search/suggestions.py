@@ -10,6 +10,7 @@ from studio.engine.outline import describe, layers
 from studio.engine.partition.options import Objective
 from studio.engine.search.annealing import new_state, try_moves
 from studio.engine.search.incumbent import measure
+from studio.engine.search.search import launch_order_for
 from studio.engine.search.space import Space, build_space
 from studio.engine.search.units import free_units
 from studio.model.arrays import Ints, Labels, Ragged, offsets
@@ -34,7 +35,7 @@ class Suggestion:
 def suggest(result: Result, objective: Objective) -> list[Suggestion]:
     """Layers, the modules in them, and single ops are ranked by the search's model, and the best are then simulated."""
     project, now = result.project, measure(result, objective)
-    order = result.op_order if objective == "latency" and len(result.graph) == len(project.graph) else None
+    order = launch_order_for(project, objective)
     space = build_space(project, free_units(project.graph), np.arange(len(project.cluster.devices)), order=order)
     device = space.devices_in(project)
     if device is None or not now:

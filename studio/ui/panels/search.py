@@ -5,6 +5,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QListWidget, QListWidgetItem, QProgressBar, QPushButton, QWidget
 
+from studio.engine.search.incumbent import MEASURES
 from studio.ui import theme
 from studio.ui.fields import choice_box, select_choice
 from studio.ui.searching import Searching
@@ -12,6 +13,7 @@ from studio.ui.text import plain_label, tooltip
 
 _OBJECTIVES = {"throughput": "Throughput", "latency": "Latency"}
 _ADVICE = "Optimize searches for a better plan; stopping it keeps the best so far."
+_EDITS_WAIT = "Edits wait until the search ends."
 _NO_MOVE = "No single move helps. Optimize tries many at once."
 
 
@@ -57,12 +59,12 @@ class SearchPanel(QWidget):
         self.bar.setValue(round(100 * progress.share) if progress else 0)
         offered = "Click a move to make it." if searching.suggestions else _NO_MOVE
         idle = searching.verdict or _ADVICE if searching.suggestions is None else offered
-        self.status.setText(progress.status if progress else idle)
+        self.status.setText(f"{progress.status} {_EDITS_WAIT}" if progress else idle)
         self.moves.clear()
         self.moves.setVisible(bool(searching.suggestions))
         for suggestion in searching.suggestions or ():
             item = QListWidgetItem(f"−{suggestion.gain:.1%}  {suggestion.title}", self.moves)
-            what = "bottleneck" if searching.options.objective == "throughput" else "makespan"
+            what = MEASURES[searching.options.objective]
             item.setToolTip(tooltip(f"Moving {suggestion.title} shortens the {what} by {suggestion.gain:.1%}."))
 
     def _apply(self, item: QListWidgetItem) -> None:
