@@ -49,8 +49,8 @@ class Optimising(QObject):
                 notes.append("the moves made by hand were dropped; Undo brings them back.")
             return _scheduled_as(project, replace(project, recipe=recipe))
 
-        self._document.edit_with_notes("Optimise", change)
-        self._end_after_queue("Optimise")
+        self._document.edit_with_notes("Find Overlap", change)
+        self._end_after_queue("Find Overlap")
 
     def compare(self) -> None:
         options, progress = self.options, self._begin()

@@ -15,7 +15,7 @@ from studio.ui.selection import Selection
 
 class RecipeList(Listing):
     def __init__(self, document: Document) -> None:
-        super().__init__("Recipe", ("Ops", "Change"), "Empty. Optimise, or drag a task along its stream.")
+        super().__init__("Recipe", ("Ops", "Change"), "Empty. Find Overlap, or drag a task along its stream.")
         self._document = document
         self._shown = Recipe()
         self._names: list[tuple[str, ...]] = []

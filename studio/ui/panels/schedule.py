@@ -49,7 +49,7 @@ class SchedulePanel(QScrollArea):
         }
         for name, field in self.options.items():
             field.edited.connect(lambda *_, name=name: self._change_option(name))
-        self.optimise = _button("Optimise", "Chunk and fuse for the launch order at the left.", optimising.optimise)
+        self.optimise = _button("Find Overlap", "Chunk and fuse for the launch order at the left.", optimising.optimise)
         self.cancel = _button("Cancel", "Stop, and keep the best so far.", optimising.cancel)
         self.compare = _button("Compare", "Switch the optimisations on one by one.", optimising.compare)
         self.clear = _button("Clear", "Drop all chunks, fusions and moves.", optimising.clear)
@@ -80,7 +80,7 @@ class SchedulePanel(QScrollArea):
         columns = QHBoxLayout(page)
         columns.setContentsMargins(10, 4, 8, 4)
         columns.setSpacing(16)
-        for title, form in (("Step", self._step_form), ("Optimiser", self._options_form)):
+        for title, form in (("Step", self._step_form), ("Overlap", self._options_form)):
             holder = QWidget()
             holder.setMaximumWidth(WIDEST_FORM)
             column = QVBoxLayout(holder)
