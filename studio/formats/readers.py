@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from studio.formats import (
+    chakra,
+    chrome_trace,
     devices,
     glow_devices,
     graph_json,
@@ -79,7 +81,7 @@ READERS = (
     _CURVE_TABLE,
 )
 
-RANK_READERS: tuple[RankReader, ...] = ()
+RANK_READERS: tuple[RankReader, ...] = (chrome_trace.READER, chakra.READER)
 """These are asked first, in this order."""
 
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {

@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Protocol
 
 from studio.engine.edit.moves import settled
-from studio.formats import devices, dot, graph_json, partition_csv, plan_json, project_file, schedule_json, task_csv
+from studio.formats import (
+    chrome_trace,
+    devices,
+    dot,
+    graph_json,
+    partition_csv,
+    plan_json,
+    project_file,
+    schedule_json,
+    task_csv,
+)
 from studio.formats.files import write_file
 from studio.formats.folders import make_folder, safe_stems
 from studio.formats.lancet import dfg
@@ -51,6 +61,7 @@ def _plan(result: Result) -> bytes:
 FILE_EXPORTS = (
     Export(".plan.json", "Plan", _bytes(_plan)),
     Export(".csv", "Tasks", _bytes(task_csv.dump)),
+    Export(".trace.json", "Chrome Trace for Perfetto", chrome_trace.write),
     Export(".partitions.csv", "Partition Log", _bytes(partition_csv.dump)),
     Export(".dot", "Partition Graph as DOT", _bytes(dot.dump_partitions)),
     Export(".device_map.json", "Device Map for accelerate", _by_module(torch_exports.device_map)),
