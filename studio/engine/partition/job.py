@@ -145,7 +145,8 @@ class Job:
         bearer, is_source = self.flow.anchor[step.origin], ~step.graph.having("derived_from")
         runs = np.where(once_per_step(step.graph), 1 / self.project.settings.microbatches, 1.0)
         included = (is_source | ~step.graph.is_collective) * runs
-        bearer = self._colocation_leaders(np.bincount(bearer, step.costs.time_us[0], len(self.graph)))[bearer]
+        own_us = np.bincount(bearer, step.costs.time_us[0], len(self.graph)).astype(float)
+        bearer = self._colocation_leaders(own_us)[bearer]
         return np.stack([np.bincount(bearer, times * included, len(self.graph)) for times in step.costs.time_us])
 
     def _colocation_leaders(self, time_us: Floats) -> Ints:
