@@ -17,6 +17,7 @@ from studio.model.errors import InputError
 from studio.model.options import Choice, Count, Option, Size, Switch, options_of
 from studio.model.project import Settings
 from studio.model.recipe import OverlapOptions
+from studio.model.scale import Scale
 from studio.workflow.exports import SUFFIXES
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
@@ -50,7 +51,7 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
         _add_sweeping(parser.add_argument_group("sweep"))
     _add_inputs(parser.add_argument_group("input"))
     _add_partitioning(parser.add_argument_group("partitioning"))
-    _add_described(parser.add_argument_group("simulation"), Settings)
+    _add_simulation(parser.add_argument_group("simulation"))
     _add_described(parser.add_argument_group("overlap of compute and communication"), OverlapOptions)
     if command == "run":
         _add_outputs(parser.add_argument_group("output"))
@@ -72,6 +73,18 @@ def _add_partitioning(group: Any) -> None:
     add("--plan", metavar="FILE", help="a hand-made plan")
     add("--strategy", choices=STRATEGIES, help="default: balanced, unless a plan or a project is given")
     _add_described(group, PartitionOptions)
+
+
+def _add_simulation(group: Any) -> None:
+    _add_described(group, Settings)
+    group.add_argument(
+        "--scale",
+        action="append",
+        dest="scales",
+        type=_scale,
+        metavar="WHAT=FACTOR",
+        help="multiply the durations of compute, comm, host, copy, delay, rank:N or a name pattern (repeatable)",
+    )
 
 
 def _add_described(group: Any, record: type) -> None:
@@ -132,6 +145,13 @@ def _parser(option: Option) -> Callable[[str], Any]:
     return parse_value
 
 
+def _scale(text: str) -> Scale:
+    try:
+        return Scale.parse(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
 def _dim(text: str) -> tuple[str, int]:
     name, _, value = text.rpartition("=")
     if not name:
@@ -172,7 +192,7 @@ def to_request(arguments: argparse.Namespace) -> Request:
         dims=dict(arguments.dim),
         strategy=arguments.strategy,
         options=PartitionOptions(**given(PartitionOptions)),
-        settings=given(Settings),
+        settings=given(Settings) | ({"scales": tuple(arguments.scales)} if arguments.scales else {}),
         curves=arguments.curve,
         overlap=OverlapOptions(**overlap) if (overlap := given(OverlapOptions)) else None,
     )

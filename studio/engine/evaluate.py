@@ -1,5 +1,6 @@
 """The one path from a project to its result, shared by the window and the command line."""
 
+from dataclasses import replace
 from math import lcm
 
 from studio.engine import caveats
@@ -10,13 +11,43 @@ from studio.engine.lowering import MAX_TASKS, lower
 from studio.engine.peak_memory import lifetimes, live_bytes, resident_bytes
 from studio.engine.schedule.microbatches import choose_pipeline
 from studio.engine.schedule.scheduling import Scheduled, schedule
+from studio.engine.trace import recorded
+from studio.engine.trace.scaling import with_scaled_transfers
+from studio.model import kinds
 from studio.model.arrays import Floats
 from studio.model.project import Project
+from studio.model.recording import Recording
 from studio.model.result import DeviceFigures, Result
 from studio.model.timeline import Tasks
 
 
 def evaluate(project: Project) -> Result:
+    return _of_trace(project, project.recording) if project.recording else _simulated(project)
+
+
+def _of_trace(project: Project, recording: Recording) -> Result:
+    """The whole trace is always simulated, since a step's start depends on what the one before left queued."""
+    shown = recorded.in_step(recording, project.settings.step)
+    result = _simulated(project if project.settings.replay else recorded.unchanged(project))
+    timeline = result.timeline
+    if project.is_as_recorded:
+        timeline = recorded.as_recorded(timeline, recording)
+        result = replace(result, op_time_us=timeline.tasks.duration, op_time_source=timeline.tasks.time_source)
+    if not shown.all():
+        timeline = recorded.only(timeline, shown[result.origin[timeline.tasks.op]])
+    devices = []
+    for device, load in enumerate(loads(timeline.tasks, len(result.devices), 1).tolist()):
+        compute, comm, exposed = busy_times(timeline, device)
+        devices.append(
+            replace(result.devices[device], compute_us=compute, comm_us=comm, exposed_comm_us=exposed, load_us=load)
+        )
+    work = shown & ~project.graph.kinds.among((kinds.HOST, kinds.DELAY))
+    recorded_us = recorded.span_us(recording.start[work], recording.end[work])
+    result = replace(result, project=project, timeline=timeline, devices=tuple(devices), recorded_us=recorded_us)
+    return replace(result, latency_us=result.makespan_us)
+
+
+def _simulated(project: Project) -> Result:
     scheduled = schedule(project)
     work, placement = scheduled.step.work, scheduled.step.placement
     graph = work.graph
@@ -65,4 +96,5 @@ def _steady_loads(scheduled: Scheduled, project: Project, tasks: Tasks) -> Float
     if microbatches % round_length:
         microbatches = min(round_length, max(MAX_TASKS // 10 // len(work.graph), microbatches))
         tasks = lower(work.graph, project.cluster, placement, work.costs, microbatches, scheduled.order).tasks
+        tasks = with_scaled_transfers(tasks, project)
     return loads(tasks, len(project.cluster.devices), microbatches)

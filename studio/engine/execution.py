@@ -10,6 +10,7 @@ from studio.engine.schedule.launch import launch_order
 from studio.engine.schedule.microbatches import choose_pipeline, pipelined
 from studio.engine.simulation import simulate
 from studio.engine.slowdown import slowed
+from studio.engine.trace.scaling import with_scaled_transfers
 from studio.engine.workload import Workload
 from studio.model.arrays import Ints
 from studio.model.project import Project
@@ -25,7 +26,7 @@ def placed(work: Workload, project: Project) -> Placement:
 def execute(work: Workload, placement: Placement, order: Ints, project: Project) -> tuple[Lowered, Timeline]:
     settings, device_count = project.settings, len(project.cluster.devices)
     lowered = lower(work.graph, project.cluster, placement, work.costs, settings.microbatches, order)
-    tasks, chosen = lowered.tasks, choose_pipeline(work.graph, placement, settings)
+    tasks, chosen = with_scaled_transfers(lowered.tasks, project), choose_pipeline(work.graph, placement, settings)
     if chosen.stages:
         sequence = pipelined(work.graph, placement, lowered, chosen.pipeline, chosen.stages)
         queue = np.zeros_like(sequence)

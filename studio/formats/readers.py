@@ -12,6 +12,7 @@ from studio.formats import (
     devices,
     glow_devices,
     graph_json,
+    kineto,
     onnx,
     op_times,
     ort,
@@ -81,7 +82,12 @@ READERS = (
     _CURVE_TABLE,
 )
 
-RANK_READERS: tuple[RankReader, ...] = (chrome_trace.READER, chakra.READER)
+RANK_READERS: tuple[RankReader, ...] = (
+    chrome_trace.READER,
+    chakra.READER,
+    RankReader("a PyTorch profiler trace", kineto.sniff, kineto.read),
+    RankReader("a host execution trace", kineto.sniff_host_trace, kineto.refuse_host_trace),
+)
 """These are asked first, in this order."""
 
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {

@@ -186,6 +186,9 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
         project = replace(project, settings=replace(project.settings, **request.settings))
+    asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
+    if project.recording and asks_what_if and "replay" not in request.settings:
+        project = replace(project, settings=replace(project.settings, replay=True))
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
     if gathered.curves:

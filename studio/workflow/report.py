@@ -43,13 +43,13 @@ def as_json(
         "unsized_tensors": int((graph.tensors.sizes == UNSIZED).sum()),
         "profile_coverage": project.profile.coverage if project.profile else 0.0,
         "microbatches": project.settings.microbatches,
-        "makespan_us": result.timeline.makespan,
+        "makespan_us": result.makespan_us,
         "latency_us": result.latency_us,
         "bottleneck_us": result.bottleneck_us,
         "throughput_per_s": result.throughput,
         "pipeline": result.pipeline or None,
         "bubble_share_of_step": result.bubble_share,
-        "recorded_us": None,
+        "recorded_us": result.recorded_us,
         "partitions": [
             {
                 "name": partition.name,

@@ -17,6 +17,7 @@ from studio.engine.schedule.orders import ORDERS
 from studio.engine.schedule.pipelining import Pipeliner
 from studio.engine.schedule.reordering import delay_dynamic, move_by_hand
 from studio.engine.schedule.step import Step, positions
+from studio.engine.trace.scaling import scaled
 from studio.engine.workload import Workload
 from studio.model.arrays import Ints
 from studio.model.errors import counted
@@ -52,8 +53,9 @@ def unoptimised(project: Project) -> Scheduled:
         if work is step.work:
             warnings = (f"Nothing is recomputed, as no backward op reads what is made inside a {settings.recompute}.",)
         step = _step(work, project, step)
-    if settings.bucket:
+    if settings.bucket and not project.recording:
         step = _step(bucketed(step, settings.bucket, settings.bucket_rule), project, step)
+    step = _step(scaled(step.work, project), project, step)
     if settings.order != "best":
         return Scheduled(step, ORDERS[settings.order](step), settings.order, warnings)
 

@@ -21,7 +21,7 @@ class Figure:
 
 
 def _per_microbatch_us(result: Result) -> float:
-    return result.timeline.makespan / result.project.settings.microbatches
+    return result.makespan_us / result.project.settings.microbatches
 
 
 def _devices_used(result: Result) -> int:
@@ -31,7 +31,7 @@ def _devices_used(result: Result) -> int:
 FIGURES = {
     figure.name: figure
     for figure in (
-        Figure("makespan_us", "Makespan", lambda result: result.timeline.makespan, TIME),
+        Figure("makespan_us", "Makespan", lambda result: result.makespan_us, TIME),
         Figure("per_microbatch_us", "Per microbatch", _per_microbatch_us, TIME),
         Figure("latency_us", "Latency", lambda result: result.latency_us, TIME),
         Figure("bottleneck_us", "Bottleneck", lambda result: result.bottleneck_us, TIME),

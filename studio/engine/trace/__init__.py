@@ -1,0 +1,1 @@
+"""Recorded runs: showing them, changing them, and explaining them."""

@@ -1,0 +1,78 @@
+"""Looking up one rank's device work by when it was launched and when it ended."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from statistics import fmean, median
+
+from studio.formats.kineto.records import Call, RankTrace, Thread, Work
+from studio.model import kinds
+
+MAX_LATENCY_US = 50.0
+MAX_GAP_US = 10.0
+
+
+class Stream:
+    def __init__(self, work: list[Work]) -> None:
+        self.work = work
+        # Work with no call on record counts as launched with the work ahead of it.
+        self._launched = list(accumulate((each.call.start if each.call else -math.inf for each in work), max))
+        self._ended = list(accumulate((each.end for each in work), max))
+
+    def newest(self, launched_before: float, ended_by: float) -> Work | None:
+        count = min(bisect_left(self._launched, launched_before), bisect_right(self._ended, ended_by))
+        return self.work[count - 1] if count else None
+
+    def first_launched_after(self, time: float) -> Work | None:
+        position = bisect_left(self._launched, time)
+        return self.work[position] if position < len(self.work) else None
+
+    def outstanding(self, time: float) -> int:
+        return max(bisect_left(self._launched, time) - bisect_right(self._ended, time), 0)
+
+
+class Streams:
+    """Making one joins the trace's device work with the calls that launched it."""
+
+    def __init__(self, trace: RankTrace) -> None:
+        self.calls: dict[int | None, Call] = {}
+        for call in trace.calls:  # A driver call within a runtime call repeats its correlation.
+            if call.correlation is not None:
+                self.calls.setdefault(call.correlation, call)
+        by_stream: dict[tuple[Thread, Thread], list[Work]] = {}
+        by_call: dict[Call, list[Work]] = {}
+        for work in trace.work:
+            work.call = self.calls.get(work.correlation)
+            by_stream.setdefault(work.stream, []).append(work)
+            if work.call:
+                by_call.setdefault(work.call, []).append(work)
+        for call, launched in by_call.items():
+            call.work = tuple(launched)
+        self.by_key = {key: Stream(work) for key, work in by_stream.items()}
+        self._by_end = sorted(trace.work, key=lambda work: work.end)
+        self._ends = [work.end for work in self._by_end]
+        self.latency_us, self.gap_us = self._constants()
+
+    def __iter__(self) -> Iterator[Stream]:
+        return iter(self.by_key.values())
+
+    def ended_between(self, first: float, last: float) -> Iterator[Work]:
+        """The latest first."""
+        positions = range(bisect_right(self._ends, last) - 1, bisect_left(self._ends, first) - 1, -1)
+        return (self._by_end[position] for position in positions)
+
+    def _constants(self) -> tuple[float, float]:
+        """The time from a launch to its kernel on an idle stream, and the gap between kernels on a busy one."""
+        latencies, gaps = [], []
+        for stream in self:
+            free_at = -math.inf
+            for work in stream.work:
+                if work.call and work.call.start >= free_at:
+                    if work.kind == kinds.KERNEL:
+                        latencies.append(work.start - work.call.start)
+                elif abs(work.start - free_at) <= MAX_GAP_US and (not work.call or work.call.end < free_at):
+                    gaps.append(max(work.start - free_at, 0.0))
+                free_at = max(free_at, work.end)
+        latency = median([each for each in latencies if each <= MAX_LATENCY_US] or [0.0])
+        return max(latency, 0.0), fmean(gaps or [0.0])
