@@ -15,6 +15,8 @@ COLDEST = 1e-5
 HOTTEST = (3e-4, 3e-2)
 """Each run begins somewhere between these shares of the objective: cool to polish a plan, hot to leave it."""
 SOFTEST, HARDEST = 0.04, 0.003
+RESCUE_STRICTNESS = 30.0
+"""How much dearer crossings and overflow are in a run from an invalid plan, which would else shatter it."""
 STEPS_BETWEEN_CHECKS = 30_000
 OPS_TIMED_PER_STEP = 60
 """About how many ops can be timed for the cost of one move."""
@@ -48,14 +50,15 @@ def annealed(space: Space, start: Found, steps: int, seed: int, stop: Stop) -> F
     device = np.where(allowed[np.arange(len(space)), start.device], start.device, allowed.argmax(axis=1))
     state, scale, best = new_state(space, device, seed), start.objective or 1.0, np.inf
     hottest = np.exp(np.random.default_rng(seed).uniform(*np.log(HOTTEST))) * min(1.0, 300 / len(space))
+    # The kernel's prices follow its scale; heat and softness are to stay as they are.
+    strictness = RESCUE_STRICTNESS if np.isinf(start.score) else 1.0
     effort = 1 + len(space.program.unit) // OPS_TIMED_PER_STEP
     each, at_once = max(steps // effort // TEMPERATURES, 1), max(STEPS_BETWEEN_CHECKS // effort, 1)
     heats = np.geomspace(max(hottest, COLDEST), COLDEST, TEMPERATURES)
     for heat, softness in zip(heats.tolist(), np.geomspace(SOFTEST, HARDEST, TEMPERATURES).tolist(), strict=True):
         for done in range(0, each, at_once):
-            best = anneal(
-                space.model, space.program, state, start.stage, min(at_once, each - done), heat, softness, scale, best
-            )
+            shares = heat / strictness, softness / strictness, scale * strictness
+            best = anneal(space.model, space.program, state, start.stage, min(at_once, each - done), *shares, best)
             if stop():
                 return scored(space, state.best_device, start.stage)
     return scored(space, state.device if np.isinf(best) else state.best_device, start.stage)

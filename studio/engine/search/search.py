@@ -134,7 +134,8 @@ class _Search:
             return figure
         bound = min(self._bound, value)
         gap = 1 - bound / value if value else 0
-        return f"{figure}, lower bound {TIME.format(bound)}, gap {gap:.1%}"
+        decimals = 2 if gap < 1e-3 and not self._gap_is_closed() else 1
+        return f"{figure}, lower bound {TIME.format(bound)}, gap {gap:.{decimals}%}"
 
     def _known_plans(self) -> Iterator[Plan]:
         job = self._job
