@@ -10,11 +10,13 @@ from pytest import approx
 
 from studio.engine.evaluate import evaluate
 from studio.formats import chrome_trace
+from studio.model.arrays import Labels
 from studio.model.builder import Op, Wait
 from studio.model.errors import InputError
 from studio.model.meeting import meet
+from studio.model.recording import Recording
 from studio.workflow.opening import Request, assemble, gather
-from tests.support.builders import chain, make_graph, make_project
+from tests.support.builders import chain, make_cluster, make_graph, make_project
 from tests.support.random_projects import random_project
 
 
@@ -65,7 +67,7 @@ def test_tracks_slices_and_flows(tmp_path):
     names = {(each["pid"], each.get("tid")): each["args"].get("name") for each in phase(trace, "M")[::-1]}
 
     def place(event):
-        return names[event["pid"], None], names[event["pid"], event["tid"]], event["ts"]
+        return names[event["pid"], None], names[event["pid"], event["tid"]], round(event["ts"], 2)
 
     assert [(each["name"], *place(each), each["dur"]) for each in phase(trace, "X")] == [
         ("op0", "d0", "compute", 0, 3),
@@ -93,7 +95,8 @@ def test_any_timeline_comes_back(tmp_path, seed):
         threads[each["pid"], each["tid"]].append((round(each["ts"] * 1000), round(each["dur"] * 1000)))
     assert all(start + length <= later for row in threads.values() for (start, length), (later, _) in pairwise(row))
     for end in phase(trace, "s") + phase(trace, "f"):
-        assert round(end["ts"] * 1000) in dict(threads[end["pid"], end["tid"]])
+        row = threads[end["pid"], end["tid"]]
+        assert any(start <= round(end["ts"] * 1000) < start + max(length, 1) for start, length in row)
 
 
 def test_ranks_with_host_work_come_back(tmp_path):
@@ -107,6 +110,27 @@ def test_ranks_with_host_work_come_back(tmp_path):
     assert_same(result, again)
     assert set(again.graph.names) == set(graph.names)
     assert [device.comm_us for device in again.devices] == [14, 5]
+
+
+def test_a_recorded_run_comes_back_as_recorded(tmp_path):
+    ops = [
+        Op("launch", "Host", time_us=2, stream="host 1"),
+        Op("first", "Kernel", time_us=5, stream="stream 7", waits=[Wait("launch")]),
+        Op("second", "Kernel", time_us=4, stream="stream 7"),
+        Op("sum", "AllReduce", time_us=6, stream="stream 9", waits=[Wait("launch"), Wait("second")]),
+    ]
+    start, end = np.array([0.0, 10, 14, 30]), np.array([2.0, 15, 18, 36])
+    recording = Recording(start, end, np.full(4, -1), Labels.of(f"void {op.name}()" for op in ops), (), (3,), 8)
+    result = evaluate(replace(make_project(make_graph(ops), make_cluster(1)), recording=recording))
+    trace = exported(result, tmp_path / "a.trace.json")
+    arrows = zip(phase(trace, "s"), phase(trace, "f"), strict=True)
+    assert [(round(tail["ts"]), round(head["ts"])) for tail, head in arrows] == [(0, 10), (14, 30)]
+
+    again = reopened(tmp_path / "a.trace.json")
+    assert_same(result, again)
+    assert (again.makespan_us, again.devices[0].compute_us, again.devices[0].comm_us) == (26, 8, 6)
+    kept = again.project.recording
+    assert (kept.ranks, kept.world_size, kept.labels.list()) == ((3,), 8, recording.labels.list())
 
 
 def test_tasks_that_overlap_on_a_stream_get_a_second_thread(tmp_path):

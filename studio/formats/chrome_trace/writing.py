@@ -12,7 +12,7 @@ import numpy as np
 from studio.formats.files import replacing
 from studio.model.arrays import NONE, Floats, Ints
 from studio.model.result import Result
-from studio.model.timeline import HOST_LANE, Activity, TimeSource
+from studio.model.timeline import HOST_LANE, Activity, Timeline, TimeSource
 
 FORMAT = "studio-trace"
 VERSION = 1
@@ -70,6 +70,17 @@ def _levels(stream: Ints, start: Floats, end: Floats) -> Ints:
     return levels
 
 
+def _last_prerequisites(timeline: Timeline) -> Ints:
+    """A recording does not say what held a task up. The nearest to it is the last prerequisite on another stream."""
+    tasks = timeline.tasks
+    before, after = tasks.successors.rows, tasks.successors.items
+    crossing = np.flatnonzero(tasks.stream[before] != tasks.stream[after])
+    by_time = crossing[np.argsort((timeline.end[before] + tasks.lag)[crossing], kind="stable")]
+    last = np.full(len(tasks), NONE)
+    last[after[by_time]] = before[by_time]
+    return last
+
+
 def _batches(*columns: Ints | Floats) -> Iterator[Iterator[tuple[Any, ...]]]:
     for first in range(0, len(columns[0]), _BATCH):
         yield zip(*(column[first : first + _BATCH].tolist() for column in columns), strict=True)
@@ -80,6 +91,8 @@ class _Events:
         self.result, self.timeline, self.tasks = result, result.timeline, result.timeline.tasks
         start, end = _nanoseconds(self.timeline.start), _nanoseconds(self.timeline.end)
         self.start, self.length = start / 1000, (end - start) / 1000
+        self.anchor = (start + (end - start > 1)) / 1000
+        """Where flows attach: just inside, or they could bind to a task of no length that starts at the same time."""
         self.number = np.empty(len(self.tasks), np.int64)
         self.number[self.timeline.order] = np.arange(len(self.timeline.order))
 
@@ -162,7 +175,8 @@ class _Events:
         return arguments, recording.labels.codes[self.result.origin]
 
     def flows(self) -> Iterator[list[str]]:
-        tasks, awaited, own, peer = self.tasks, self.timeline.waited_for, self.own_thread, self.peer_thread
+        tasks, own, peer = self.tasks, self.own_thread, self.peer_thread
+        awaited = _last_prerequisites(self.timeline) if self.result.project.is_as_recorded else self.timeline.waited_for
         waiter = np.flatnonzero(awaited != NONE)
         waiter = waiter[self.start[awaited[waiter]] <= self.start[waiter]]  # An arrow cannot point back in time.
         cause = awaited[waiter]
@@ -179,7 +193,9 @@ class _Events:
     ) -> Iterator[list[str]]:
         label, tracks = f'"name":"{name}","cat":"{name}"', self.tracks
         ids = first_id + np.arange(len(tails))
-        for rows in _batches(ids, tail_threads, self.start[tails], head_threads, self.start[heads]):
+        for rows in _batches(
+            ids, tail_threads, np.minimum(self.anchor[tails], self.anchor[heads]), head_threads, self.anchor[heads]
+        ):
             yield [
                 f'{{"ph":"s",{label},"id":{number},{tracks[tail]},"ts":{left:.3f}}},\n'
                 f'{{"ph":"f","bp":"e",{label},"id":{number},{tracks[head]},"ts":{reached:.3f}}}'
