@@ -199,3 +199,10 @@ def test_a_hopeless_search_ends_at_once_and_names_the_cause():
 def test_a_search_stopped_before_any_valid_plan_says_so():
     project = make_project(chain([10, 10]), assignment=[0, 1])
     assert "stopped" in search(project, Progress(cancelled=True), stages=1).failure.message
+
+
+def test_a_plain_pipeline_is_asked_for_even_where_glows_plan_mended_for_colocation_is_better():
+    builder = GraphBuilder.from_graph(chain([20, 40, 20], size=0))
+    builder.ops[0].colocation = builder.ops[2].colocation = "ends"
+    outcome = search(make_project(builder.build(), assignment=[0, 1, 1]), contiguous=True)
+    assert len(outcome.project.plan.partitions) == 1

@@ -12,6 +12,7 @@ import numpy as np
 from studio.engine.edit.moves import settled
 from studio.engine.execution import placed
 from studio.engine.partition.balanced import balanced
+from studio.engine.partition.finishing import finish
 from studio.engine.partition.glow import glow
 from studio.engine.partition.heterogeneous import memory
 from studio.engine.partition.job import Job, NoPlanError
@@ -155,6 +156,8 @@ class _Search:
     def _start_from(self, plan: Plan) -> None:
         """A plan that breaks the options' rules is still a place to start from."""
         job, space = self._job, self._free
+        # Putting pinned and colocated ops in their places may split partitions, so the rules are checked after that.
+        plan = finish(replace(job, options=replace(job.options, saturate=False, replication=1), notes=[]), plan)
         device = space.devices_in(replace(job.project, plan=plan))
         if device is not None and not job.options.contiguous:
             self._take_mixed(scored(space, device), offers=False)
