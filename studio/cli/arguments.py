@@ -44,8 +44,8 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
         "files",
         nargs="+" if command else "*",
         metavar="FILE",
-        help=f"a model, a project or template:{'|'.join(TEMPLATES)}[,key=value...]; and profiles, curves, "
-        "devices or a plan",
+        help=f"a model, a project, traces (files or a folder) or template:{'|'.join(TEMPLATES)}[,key=value...]; "
+        "and profiles, curves, devices or a plan",
     )
     if command == "sweep":
         _add_sweeping(parser.add_argument_group("sweep"))
@@ -63,7 +63,7 @@ def _add_inputs(group: Any) -> None:
     add("--devices", metavar="FILE|PRESET", help="a device file, or presets such as 4xA100-80GB (the default)")
     add("--profile", action="append", default=[], metavar="FILE", help="measured op times (repeatable)")
     add("--profile-device", metavar="NAME", help="the device or preset that was measured; others get scaled times")
-    curve_help = f"measured times of {', '.join(CURVE_KINDS)}: CSV or nccl-tests output (repeatable)"
+    curve_help = f"measured times of {', '.join(CURVE_KINDS)}: CSV, nccl-tests output or a trace (repeatable)"
     add("--curve", action="append", default=[], type=_curve, metavar="COLLECTIVE=FILE", help=curve_help)
     add("--dim", action="append", default=[], type=_dim, metavar="NAME=N", help="a symbolic dimension (repeatable)")
 
@@ -109,6 +109,7 @@ def _add_outputs(group: Any) -> None:
     add("--snap-to-modules", action="store_true", help="first move the cuts to where PyTorch's runtimes can cut")
     add("--module-root", default="", metavar="PREFIX", help="write module paths without this wrapper's prefix")
     add("--ablation", action="store_true", help="also compare the baseline, + dW, + chunking and + fusion")
+    add("--sweep-buckets", action="store_true", help="for a DDP trace: try bucket sizes and name a bucket_cap_mb")
     add("--json", action="store_true", help="print the report as JSON")
 
 

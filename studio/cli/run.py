@@ -8,6 +8,7 @@ from studio.cli.outputs import INVALID_PLAN, Outputs
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
 from studio.engine.schedule.ablation import ablation
+from studio.engine.trace.bucket_sweep import sweep_buckets
 from studio.model.errors import at
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Result
@@ -31,12 +32,13 @@ def run(request: Request, outputs: Outputs) -> int:
     problems = report.problems_of(result, opened.failure)
     overlap = request.overlap or OverlapOptions()
     stages = [(row.title, row.result) for row in ablation(opened.project, overlap)] if outputs.ablation else []
+    buckets = sweep_buckets(opened.project) if outputs.sweep_buckets else None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     if outputs.json:
-        print(json.dumps(report.as_json(result, problems, warnings, stages)))
+        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets)))
     else:
-        print(report.as_text(result, problems, stages))
+        print(report.as_text(result, problems, stages, buckets))
     return INVALID_PLAN if problems else 0
 
 

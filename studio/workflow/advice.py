@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from studio.engine.cost.times import costs
+from studio.engine.trace.scaling import scaled_ops
 from studio.model.cluster import Cluster
 from studio.model.errors import listing
 from studio.model.graph import Phase
@@ -22,6 +23,7 @@ def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
 def idle_settings(result: Result) -> Iterator[str]:
     """Settings and curves that find nothing to act on in this step."""
     project, graph, settings = result.project, result.graph, result.project.settings
+    yield from _idle_what_ifs(result)
     has_own_backward = bool((project.graph.phases != Phase.FORWARD).any())
     added = np.count_nonzero(graph.is_collective & graph.having("derived_from"))
     if settings.data_parallel > 1 and not added:
@@ -30,13 +32,30 @@ def idle_settings(result: Result) -> Iterator[str]:
         yield "No backward pass was derived, since the graph gives its own phases."
     if settings.sharded_optimizer and (settings.data_parallel == 1 or has_own_backward):
         yield "The optimizer is not sharded: that takes a forward graph and two or more data-parallel replicas."
-    if settings.bucket and not graph.kinds.among(["AllReduce", "ReduceScatter"]).any():
+    if settings.bucket and project.recording and not project.graph.having("gradients").any():
+        yield "The bucket size changes nothing, since the trace shows no DDP all-reduce of known size."
+    elif settings.bucket and not graph.kinds.among(["AllReduce", "ReduceScatter"]).any():
         yield "The bucket size changes nothing, since there are no gradient reductions."
     elif not settings.bucket and settings.bucket_rule != "lancet":
         yield "The bucket rule changes nothing without a bucket size."
     for kind in dict.fromkeys(samples.kind for samples in project.curves):
         if not graph.kinds.among([kind]).any():
             yield f"The curve for {kind} changes nothing, since the step has no {kind}."
+        elif project.recording:
+            yield f"The curve for {kind} changes nothing, since a trace keeps its recorded times."
+
+
+def _idle_what_ifs(result: Result) -> Iterator[str]:
+    project, settings = result.project, result.project.settings
+    if project.recording is None and settings.step is not None:
+        yield "The step changes nothing, since only a profiler trace has steps."
+    if project.is_as_recorded and (settings.scales or settings.bucket):
+        yield "The trace is shown as recorded; what-ifs apply only to its replay."
+    for scale in settings.scales:
+        if not scaled_ops(scale, result.graph, result.origin, project).any() and not (
+            scale.what == "comm" and result.timeline.tasks.communicates.any()
+        ):
+            yield f"Scaling '{scale.what}' changes nothing, since it names no op."
 
 
 def _ignored_links(result: Result, previous: Result) -> Iterator[str]:

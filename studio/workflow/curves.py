@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from studio.engine.trace.curves import collective_times
+from studio.formats.bundle import Bundle
 from studio.formats.curves.runs import CurveFile, Run
 from studio.formats.readers import Loaded
 from studio.model.curve import Samples
-from studio.model.errors import at, listing
+from studio.model.errors import InputError, at, listing
+from studio.model.meeting import MEETING
 from studio.model.project import Project
 
 
@@ -25,10 +28,29 @@ def curves_of(file: Loaded, kind: str | None, notes: list[str]) -> list[Curve]:
     """Without a `kind`, the file has to tell."""
     own_notes: list[str] = []
     with at(file.path):
-        runs = cast(CurveFile, file.content).identified(file.path.name, kind, own_notes)
+        is_trace = isinstance(file.content, Bundle)
+        content = (
+            _from_trace(cast(Bundle, file.content), kind, own_notes) if is_trace else cast(CurveFile, file.content)
+        )
+        runs = content.identified(file.path.name, kind, own_notes)
     notes += (f"{file.path.name}: {note}" for note in own_notes)
     kinds = dict.fromkeys(run.kind for run in runs if run.kind)
     return [Curve(file.path, kind, tuple(run for run in runs if run.kind == kind)) for kind in kinds]
+
+
+def _from_trace(trace: Bundle, kind: str | None, notes: list[str]) -> CurveFile:
+    measured = collective_times(trace.graph) if trace.graph else {}
+    runs = tuple(
+        Run(points, kind=each, ranks=ranks) for (each, ranks), points in measured.items() if kind in (None, each)
+    )
+    if not runs:
+        raise InputError(
+            f"the trace has no {kind or 'collective'} whose size and time are both known. "
+            "Older profilers give sizes only with record_shapes=True."
+        )
+    if trace.graph and not trace.graph.having(MEETING).any():
+        notes.append("its times are those of one rank, so they include any waiting for peers.")
+    return CurveFile(runs)
 
 
 def attach_curves(project: Project, curves: Sequence[Curve], notes: list[str]) -> Project:

@@ -189,6 +189,12 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
     asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
     if project.recording and asks_what_if and "replay" not in request.settings:
         project = replace(project, settings=replace(project.settings, replay=True))
+    if project.recording and (strategy or gathered.plan or request.options != PartitionOptions()):
+        raise InputError("a recorded trace keeps its ranks, so it takes no plan and no partitioning options.")
+    if project.recording and (project.settings.trains or project.settings.microbatches > 1):
+        raise InputError(
+            "a recorded trace is whole steps already; leave out --train, --data-parallel and --microbatches."
+        )
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
     if gathered.curves:

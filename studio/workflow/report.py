@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from studio.engine.trace.bucket_sweep import BucketSweep
 from studio.formats.devices import format_memory
 from studio.model.cluster import UNLIMITED
 from studio.model.errors import counted, listing
@@ -13,6 +14,8 @@ from studio.model.project import PIPELINE_TITLES
 from studio.model.result import Problem, Result
 from studio.model.timeline import TimeSource
 from studio.model.units import SIZE, TIME, WORK, rounded
+from studio.workflow import trace_report
+from studio.workflow.alignment import aligned
 from studio.workflow.sizing import spell_dims
 
 VERSION = 1
@@ -28,7 +31,11 @@ def problems_of(result: Result, failure: Problem | None) -> list[Problem]:
 
 
 def as_json(
-    result: Result, problems: Sequence[Problem], warnings: Sequence[str], stages: Stages = ()
+    result: Result,
+    problems: Sequence[Problem],
+    warnings: Sequence[str],
+    stages: Stages = (),
+    buckets: BucketSweep | None = None,
 ) -> dict[str, Any]:
     project, graph, placement = result.project, result.graph, result.placement
     return {
@@ -71,6 +78,7 @@ def as_json(
             for device, figures in zip(project.cluster.devices, result.devices, strict=True)
         ],
         "order": result.order_name,
+        **(trace_report.as_json(result, buckets) if project.recording else {}),
         **({"ablation": _ablation_figures(stages)} if stages else {}),
     }
 
@@ -151,20 +159,12 @@ def _peak_rows(result: Result) -> list[Sequence[str]]:
     return rows
 
 
-def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
-    """The first `text_columns` to the left and the figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if column < text_columns else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
-
-
-def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) -> str:
+def as_text(
+    result: Result, problems: Sequence[Problem], stages: Stages = (), buckets: BucketSweep | None = None
+) -> str:
     project, graph = result.project, result.graph
+    if project.recording:
+        return _joined([*trace_report.blocks(result, buckets), *([_verdict(problems)] if problems else [])])
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
     microbatches = project.settings.microbatches
@@ -180,11 +180,6 @@ def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) ->
         *([("Bubble", bubble)] if result.is_pipelined_training else []),
         ("Op times", time_sources(result) + coverage),
     ]
-    verdict = (
-        ["The plan is invalid:", *(f"  {problem.message}" for problem in problems)]
-        if problems
-        else ["The plan is valid."]
-    )
     heading = (
         f"{graph.name}{dims}: {counted(len(graph), 'op')}, {SIZE.format(graph.weight_bytes)} of weights, "
         f"{WORK.format(graph.matmul_flops)} in matrix products"
@@ -197,6 +192,16 @@ def as_text(result: Result, problems: Sequence[Problem], stages: Stages = ()) ->
         _device_lines(result),
         *([aligned(peaks, 1)] if result.is_training and len(peaks) > 1 else []),
         *([aligned(ablation_rows(stages), 1)] if stages else []),
-        verdict,
+        _verdict(problems),
     )
+    return _joined(blocks)
+
+
+def _verdict(problems: Sequence[Problem]) -> list[str]:
+    if not problems:
+        return ["The plan is valid."]
+    return ["The plan is invalid:", *(f"  {problem.message}" for problem in problems)]
+
+
+def _joined(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks)

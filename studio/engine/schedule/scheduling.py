@@ -17,6 +17,7 @@ from studio.engine.schedule.orders import ORDERS
 from studio.engine.schedule.pipelining import Pipeliner
 from studio.engine.schedule.reordering import delay_dynamic, move_by_hand
 from studio.engine.schedule.step import Step, positions
+from studio.engine.trace.rebucketing import is_trace, rebucketed
 from studio.engine.trace.scaling import scaled
 from studio.engine.workload import Workload
 from studio.model.arrays import Ints
@@ -53,7 +54,9 @@ def unoptimised(project: Project) -> Scheduled:
         if work is step.work:
             warnings = (f"Nothing is recomputed, as no backward op reads what is made inside a {settings.recompute}.",)
         step = _step(work, project, step)
-    if settings.bucket and not project.recording:
+    if settings.bucket and is_trace(step.graph):
+        step = _step(rebucketed(step.work, settings.bucket, settings.bucket_rule), project, step)
+    elif settings.bucket:
         step = _step(bucketed(step, settings.bucket, settings.bucket_rule), project, step)
     step = _step(scaled(step.work, project), project, step)
     if settings.order != "best":

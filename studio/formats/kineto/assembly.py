@@ -35,7 +35,7 @@ def assemble(name: str, traces: Mapping[int, RankTrace], notes: list[str], repor
     by_rank = {}
     for position, (rank, trace) in enumerate(traces.items()):
         report(0.3 * position / len(traces), f"Rebuilding the dependencies of rank {rank}")
-        by_rank[rank] = _rank_nodes(trace)
+        by_rank[rank] = _rank_nodes(rank, trace)
     matched = match(traces, notes)
     _shift(by_rank, clock_shifts(traces, matched, notes))
     meetings = list(_meetings(matched, by_rank))
@@ -61,7 +61,7 @@ def assemble(name: str, traces: Mapping[int, RankTrace], notes: list[str], repor
     return ranks_bundle(built, recording.ranks, ints(position_of[node] for node in nodes), cluster, recording)
 
 
-def _rank_nodes(trace: RankTrace) -> list[Node]:
+def _rank_nodes(rank: int, trace: RankTrace) -> list[Node]:
     """In an order in which, of two with the same turn, the prerequisite comes first."""
     streams = Streams(trace)
     for work in trace.work:
@@ -72,7 +72,7 @@ def _rank_nodes(trace: RankTrace) -> list[Node]:
     device.order_streams(streams)
     device.add_stream_waits(trace, streams)
     delays = set(device.explain_lateness(trace, streams))
-    find_buckets(trace, streams)
+    find_buckets(rank, trace, streams)
     nodes = host
     for work in trace.work:
         nodes += [work.edges[0].on, work] if work.edges and work.edges[0].on in delays else [work]

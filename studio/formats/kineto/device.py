@@ -14,6 +14,7 @@ OVERLAP_US = 1.0
 LATE_US = 10.0
 CAUSE_WITHIN_US = 30.0
 STALL_US = 200.0
+DRAINING_SHARE = 0.05
 
 
 def order_streams(streams: Streams) -> None:
@@ -80,16 +81,25 @@ def explain_lateness(trace: RankTrace, streams: Streams) -> list[Node]:
         ready = max([edge.allows for edge in work.edges], default=-math.inf)
         if work.start - ready <= LATE_US:
             continue
-        # A long stall is mostly a device kept full by another stream, so it counts from the last thing to end there.
-        is_stalled = work.call is None or work.start - ready > STALL_US
-        since = ready if is_stalled else max(work.start - CAUSE_WITHIN_US, ready)
+        # With no launch on record, nothing else holds the work back, so even a distant cause is better than none.
+        since = max(work.start - CAUSE_WITHIN_US, ready) if work.call else ready
         elsewhere = (other for other in streams.ended_between(since, work.start) if other.stream != work.stream)
         if cause := next(elsewhere, None):
             work.edges.append(Edge(cause, min(streams.gap_us, work.start - cause.end)))
             ready = work.edges[-1].allows
+        elif work.edges and (blocker := _draining(work, ready, streams)):
+            work.edges.append(Edge(blocker))
+            continue
         is_alone = work.call is not None and len(work.call.work) == 1
         if work.edges and work.start - ready > (STALL_US if is_alone else LATE_US):
             delay = Node(kinds.DELAY, "stall", work.lane, ready, work.start, work.turn, work.step, work.edges)
             delays.append(delay)
             work.edges = [Edge(delay)]
     return delays
+
+
+def _draining(work: Work, ready: float, streams: Streams) -> Work | None:
+    """A kernel that fills the device holds up other streams until its last blocks run, just before it ends."""
+    ending = streams.ended_between(work.start, work.start + DRAINING_SHARE * (work.start - ready))
+    blockers = (other for other in ending if other.kind == kinds.KERNEL and other.turn < work.turn)
+    return next((other for other in blockers if other.start <= ready + LATE_US and other.stream != work.stream), None)

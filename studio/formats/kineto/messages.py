@@ -30,7 +30,7 @@ def describe_messages(trace: RankTrace) -> None:
                 message.size = around.size * (message.group_size or 1 if work.kind == "AllGather" else 1)
 
 
-def find_buckets(trace: RankTrace, streams: Streams) -> None:
+def find_buckets(rank: int, trace: RankTrace, streams: Streams) -> None:
     """DDP's buckets are the all-reduces that the autograd thread launches."""
     computing: list[Work] = []
     backward, previous, since = 0, None, 0.0
@@ -51,8 +51,8 @@ def find_buckets(trace: RankTrace, streams: Streams) -> None:
                 backward += previous is None or previous.step != work.step
                 if computing:
                     stream = streams.by_key[computing[-1].stream]
-                    _fill(work, work.message, trace, stream, since, computing[:-1] or computing)
-                    work.message.backward = backward
+                    _fill(work, work.message, trace, stream, since, computing)
+                    work.message.backward = f"{rank}.{backward}"
                     computing, previous, since = computing[-1:], work, call.start
 
 

@@ -52,8 +52,8 @@ class Message:
     size: int | None = None
     group: str = ""
     group_size: int | None = None
-    backward: int | None = None
-    """For one of DDP's buckets, the number of its backward pass."""
+    backward: str = ""
+    """For one of DDP's buckets, a name for its backward pass on its rank."""
     gradients: list[tuple[int, Node]] = field(default_factory=list)
     """The bytes that fill such a bucket, each lot with the op after which it is ready."""
 

@@ -17,6 +17,8 @@ def open_sweep(request: Request, varied: Sequence[tuple[str, str]], notes: list[
     names = {name.strip().removeprefix("dim.") for name, _ in varied}
     dims = {name: 1 for name in gathered.open_dims() if name in names} | dict(gathered.request.dims)
     project, strategy = prepare(replace(gathered, request=replace(gathered.request, dims=dims)), None, notes)
+    if project.recording and "replay" not in request.settings:  # Every point of a recording would be the same.
+        project = replace(project, settings=replace(project.settings, replay=True))
     sweep = Sweep(project, read_axes(varied, project), strategy, request.options, request.overlap or OverlapOptions())
     is_by_default = not request.strategy and request.options == PartitionOptions()
     if is_by_default and sweep.varies("settings", "data_parallel"):

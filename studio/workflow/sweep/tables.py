@@ -7,7 +7,7 @@ from typing import Any
 
 from studio.formats.tables import as_text as formula_safe
 from studio.model.errors import counted, listing
-from studio.workflow.report import aligned
+from studio.workflow.alignment import aligned
 from studio.workflow.sweep.figures import FIGURES, Figure
 from studio.workflow.sweep.grid import Sweep
 from studio.workflow.sweep.points import Point

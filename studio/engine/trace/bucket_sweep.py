@@ -1,0 +1,68 @@
+"""Replaying a DDP trace at one bucket size after another, to find the `bucket_cap_mb` to use."""
+
+from dataclasses import dataclass, replace
+
+from studio.engine.evaluate import evaluate
+from studio.engine.progress import Progress
+from studio.engine.trace.comparison import replaying
+from studio.model.errors import Cancelled, InputError
+from studio.model.project import Project
+
+CAPS_MB = (1, 2, 5, 10, 25, 50, 100, 200, 400, 800)
+DEFAULT_CAP_MB = 25
+MB = 2**20
+"""As DDP counts `bucket_cap_mb`."""
+TIE_SHARE = 0.005
+"""Differences below this are within the replay's own error."""
+
+
+@dataclass(frozen=True)
+class BucketPoint:
+    cap_mb: int
+    makespan_us: float
+    exposed_comm_us: float
+    all_reduces: int
+    """On the rank with most."""
+
+
+@dataclass(frozen=True)
+class BucketSweep:
+    points: tuple[BucketPoint, ...]
+    recorded_buckets_us: float
+    """The replay with the buckets as they were, and all other what-ifs."""
+
+    @property
+    def best(self) -> BucketPoint:
+        """Of those that tie with the fastest, the nearest to DDP's default, as the one that needs the least faith."""
+        least_us = min(point.makespan_us for point in self.points)
+        tied = (point for point in self.points if point.makespan_us <= least_us * (1 + TIE_SHARE))
+        return min(tied, key=lambda point: max(point.cap_mb / DEFAULT_CAP_MB, DEFAULT_CAP_MB / point.cap_mb))
+
+    @property
+    def gain(self) -> float:
+        """The share of the time that the best size saves."""
+        return 1 - self.best.makespan_us / self.recorded_buckets_us
+
+
+def with_bucket_cap(project: Project, cap_mb: int) -> Project:
+    return replace(project, settings=replace(project.settings, replay=True, bucket=cap_mb * MB, bucket_rule="ddp"))
+
+
+def sweep_buckets(project: Project, progress: Progress | None = None) -> BucketSweep:
+    """Raises `Cancelled` if `progress` is cancelled."""
+    if project.recording is None or not project.graph.having("gradients").any():
+        raise InputError(
+            "sweeping the buckets takes a profiler trace with DDP all-reduces of known size; older profilers give "
+            "sizes only with record_shapes=True. For a graph, use 'sweep --vary bucket=1MiB..256MiB:x2'."
+        )
+    points = []
+    for done, cap_mb in enumerate(CAPS_MB):
+        if progress and not progress.report(done / len(CAPS_MB), f"Replaying with buckets of {cap_mb} MiB"):
+            raise Cancelled
+        result = evaluate(with_bucket_cap(project, cap_mb))
+        tasks = result.timeline.tasks
+        on = tasks.device[result.graph.kinds.among(["AllReduce"])[tasks.op]].tolist()
+        count = max(map(on.count, set(on)), default=0)
+        points.append(BucketPoint(cap_mb, result.makespan_us, result.exposed_comm_us, count))
+    as_it_was = replaying(replace(project, settings=replace(project.settings, bucket=None)))
+    return BucketSweep(tuple(points), evaluate(as_it_was).makespan_us)

@@ -1,0 +1,121 @@
+"""How far to trust a trace's replay, and what holds its steps up."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from studio.engine.evaluate import evaluate
+from studio.engine.trace.comparison import baseline
+from studio.model import kinds
+from studio.model.arrays import Floats, Ints
+from studio.model.meeting import MEETING
+from studio.model.project import Project
+from studio.model.result import Result
+from studio.model.timeline import Activity, Timeline
+
+Bound = Literal["host", "compute", "communication"]
+
+_PARTS = {
+    "host": (Activity.HOST,),
+    "compute": (Activity.COMPUTE, Activity.COPY),
+    "communication": (Activity.COLLECTIVE, Activity.TRANSFER),
+    "delay": (Activity.DELAY,),
+}
+STRAGGLER_LEAST_SHARE = 0.01
+"""A rank that keeps the others waiting for less of the span than this is not worth naming."""
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: int
+    cost_us: float
+    """For how long, in all, the others were ready for a collective and it alone was not."""
+    last_in: int
+    collectives: int
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Of the project's step, before any what-if."""
+
+    recorded_us: float
+    replayed_us: float
+    path_shares: dict[str, float]
+    """Of the critical path: `host`, `compute` (with copies), `communication` and `delay`; the rest is latency."""
+    bound: Bound
+    straggler: Straggler | None
+    ranks: tuple[int, ...]
+    world_size: int
+
+    @property
+    def error(self) -> float:
+        return self.replayed_us / self.recorded_us - 1 if self.recorded_us else 0.0
+
+    @property
+    def delay_share(self) -> float:
+        return self.path_shares["delay"]
+
+    @property
+    def scope(self) -> str:
+        """The label for answers that are drawn from only some of the ranks; empty if all are there."""
+        if len(self.ranks) >= self.world_size:
+            return ""
+        return f"{'one rank' if len(self.ranks) == 1 else f'{len(self.ranks)} ranks'} of {self.world_size}"
+
+
+def diagnose(project: Project, replayed: Result | None = None) -> Diagnosis:
+    """The project must have a recording. `replayed` is that of its `Comparison`, if one is at hand."""
+    recording = project.recording
+    assert recording is not None
+    replayed = replayed or evaluate(baseline(project))
+    shares = path_shares(replayed.timeline)
+    candidates: tuple[Bound, ...] = ("compute", "communication", "host")
+    return Diagnosis(
+        replayed.recorded_us or 0.0,
+        replayed.makespan_us,
+        shares,
+        max(candidates, key=shares.__getitem__),
+        _straggler(replayed, recording.ranks),
+        recording.ranks,
+        recording.world_size,
+    )
+
+
+def path_shares(timeline: Timeline) -> dict[str, float]:
+    """What the chain that ends the device's work is made of, as shares of the part that lies in the device span."""
+    tasks, (first, last) = timeline.tasks, timeline.device_span
+    path = timeline.critical_path(int(np.where(tasks.is_device_work, timeline.end, -1.0).argmax()))
+    start = timeline.start[path].clip(first, last)
+    # A task counts only until the next one starts, which for an edge from its start is before it ends.
+    spent = np.minimum(timeline.end[path].clip(first, last), np.append(start[1:], last)) - start
+    length = last - start[0]
+    return {
+        name: float(spent[np.isin(tasks.activity[path], activities)].sum() / length) if length else 0.0
+        for name, activities in _PARTS.items()
+    }
+
+
+def _straggler(result: Result, ranks: tuple[int, ...]) -> Straggler | None:
+    graph, timeline, tasks = result.graph, result.timeline, result.timeline.tasks
+    arrivals = np.flatnonzero(graph.kinds.among([kinds.ARRIVAL])[tasks.op])
+    meeting_of = {
+        int(on): graph.attributes[int(op)][MEETING]
+        for op, on in zip(
+            *(side[graph.having(MEETING)[graph.waits.op]] for side in (graph.waits.op, graph.waits.on)), strict=True
+        )
+    }
+    meetings: dict[str, list[int]] = {}
+    for task in arrivals.tolist():
+        meetings.setdefault(meeting_of[int(tasks.op[task])], []).append(task)
+    cost: Floats = np.zeros(len(result.devices))
+    last_in: Ints = np.zeros(len(result.devices), np.int64)
+    for members in meetings.values():
+        if len(members) > 1:
+            *_, second, last = sorted(members, key=lambda task: timeline.start[task])
+            cost[tasks.device[last]] += timeline.start[last] - timeline.start[second]
+            last_in[tasks.device[last]] += 1
+    worst = int(cost.argmax())
+    if cost[worst] <= STRAGGLER_LEAST_SHARE * result.makespan_us or worst >= len(ranks):
+        return None
+    return Straggler(ranks[worst], float(cost[worst]), int(last_in[worst]), len(meetings))
