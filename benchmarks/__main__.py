@@ -12,6 +12,7 @@ BENCHMARKS = {
     "flows": "benchmarks.flows:flows_at_scale",
     "dp": "benchmarks.scheduling:dynamic_programming",
     "search": "benchmarks.search:large_graph",
+    "trace": "benchmarks.traces:loading",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

@@ -143,11 +143,12 @@ def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
 
 
 def save(project: Project, path: Path) -> None:
-    source, scales = project.source, tuple(map(trace_records.scale_to_record, project.settings.scales))
+    source, settings = project.source, asdict(project.settings)
+    settings["scales"] = tuple(map(trace_records.scale_to_record, project.settings.scales))
     record = ProjectRecord(
         FORMAT,
         VERSION,
-        SettingsRecord(**asdict(project.settings) | {"scales": scales}),
+        SettingsRecord(**settings),
         devices.to_document(project.cluster),
         plan_json.to_record(project.plan, project.graph, project.cluster),
         graph_json.to_record(project.graph),

@@ -49,7 +49,8 @@ def scaled_ops(scale: Scale, graph: Graph, origin: Ints, project: Project) -> Fl
     if scale.ops:
         named = np.zeros(len(source), bool)
         named[[source.index[name] for name in scale.ops if name in source.index]] = True
-        return named[origin]
+        chosen: Flags = named[origin]
+        return chosen
     if scale.what in ACTIVITY_TARGETS:
         return np.equal(activity, ACTIVITY_TARGETS[scale.what])
     if scale.rank is not None:

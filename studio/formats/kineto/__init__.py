@@ -1,7 +1,9 @@
 """PyTorch profiler (Kineto) traces, one file for each rank."""
 
+import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from studio.formats.bundle import Bundle
@@ -32,6 +34,19 @@ def refuse_host_trace(paths: Sequence[Path], notes: list[str], report: Report) -
     )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching the growing heap of records for cycles would take as long as all the reading."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read(paths: Sequence[Path], notes: list[str], report: Report) -> Bundle:
     traces = []
     for position, path in enumerate(paths):

@@ -73,8 +73,12 @@ def _rank_nodes(rank: int, trace: RankTrace) -> list[Node]:
     device.add_stream_waits(trace, streams)
     delays = set(device.explain_lateness(trace, streams))
     find_buckets(rank, trace, streams)
+    for call in trace.calls:  # Calls and work refer to each other, which would keep them in memory.
+        call.work = ()
+    trace.calls.clear()
     nodes = host
     for work in trace.work:
+        work.call = None
         nodes += [work.edges[0].on, work] if work.edges and work.edges[0].on in delays else [work]
     return nodes
 
@@ -142,6 +146,7 @@ def _ops(nodes: list[Node], meetings: list[_Meeting], bandwidth: float, report: 
         if isinstance(node, Work) and node.message:
             op.attributes = _attributes(node.message, bandwidth, ops)
         ops[node] = op
+        node.edges.clear()  # To keep the peak of memory down.
     for number, meeting in enumerate(meetings):
         ops.update(zip(meeting.arrivals, meet(str(number), [ops[work] for work in meeting.members]), strict=True))
     return list(ops.values())

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+from pytest import approx
+
+from studio.cli import main
+from tests.support.kineto import Job, true_span_us, write_job
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_job(tmp_path / "job", Job(slow_rank=1))
+
+    def run_line(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return run_line
+
+
+def test_a_what_if_replays_and_follows_the_error(run):
+    report = json.loads(run("run job --scale compute=0.5 --json").out)
+    assert report["makespan_us"] == approx(true_span_us(Job(slow_rank=1, kernel_us=100)), rel=5e-3)
+    assert report["trace"]["replayed_us"] == approx(report["recorded_us"], rel=2e-3)
+    assert report["trace"]["straggler"]["rank"] == 1
+    text = run("run job/worker0.json --scale comm=2 --sweep-buckets").out
+    assert text.index("an error of") < text.index("What if") < text.index("bucket_cap_mb=")
+    assert "one rank of 2" in text
+
+
+def test_a_pattern_that_names_nothing_is_pointed_out(run):
+    assert "'softmax' changes nothing" in run("run job --scale softmax=2").err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--strategy balanced", "keeps its ranks"),
+        ("--devices 1xA100-80GB", "need a device each"),
+        ("--step 1", "no step"),
+    ],
+)
+def test_what_does_not_fit_a_trace_is_refused(run, options, message):
+    assert message in run(f"run job {options}", 2).err
+
+
+def test_a_trace_gives_a_curve_for_any_graph(run, tmp_path):
+    op = {"name": "sum", "kind": "AllReduce", "inputs": ["x"]}
+    graph = {"format": "studio-graph", "version": 1, "tensors": {"x": {"bytes": 2**21}}, "ops": [op]}
+    (tmp_path / "graph.json").write_text(json.dumps(graph))
+    assert json.loads(run("run graph.json --curve allreduce=job --json").out)["makespan_us"] == approx(640)
+    assert "no AllToAll" in run("run graph.json --curve alltoall=job", 2).err
+
+
+def test_any_graph_can_be_scaled(run):
+    spans = [
+        json.loads(run(f"run template:transformer,layers=4 --json {options}").out)["makespan_us"]
+        for options in ("", "--scale compute=2 --scale comm=2")
+    ]
+    assert spans[1] == approx(2 * spans[0])
+
+
+def test_an_explicit_overlap_of_none_clears_a_saved_recipe(run):
+    def span(line):
+        return json.loads(run(f"run {line} --json").out)["makespan_us"]
+
+    plain, optimised = span("template:moe,layers=2"), span("template:moe,layers=2 --overlap range --export a.studio")
+    assert span("a.studio") == optimised != plain
+    assert span("a.studio --overlap none") == plain
