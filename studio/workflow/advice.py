@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from studio.engine.cost.times import costs
+from studio.engine.trace.rebucketing import is_trace
 from studio.engine.trace.scaling import scaled_ops
 from studio.model.cluster import Cluster
 from studio.model.errors import listing
@@ -32,7 +33,7 @@ def idle_settings(result: Result) -> Iterator[str]:
         yield "No backward pass was derived, since the graph gives its own phases."
     if settings.sharded_optimizer and (settings.data_parallel == 1 or has_own_backward):
         yield "The optimizer is not sharded: that takes a forward graph and two or more data-parallel replicas."
-    if settings.bucket and project.recording and not project.graph.having("gradients").any():
+    if settings.bucket and is_trace(project.graph) and not project.graph.having("gradients").any():
         yield "The bucket size changes nothing, since the trace shows no DDP all-reduce of known size."
     elif settings.bucket and not graph.kinds.among(["AllReduce", "ReduceScatter"]).any():
         yield "The bucket size changes nothing, since there are no gradient reductions."

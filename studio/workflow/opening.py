@@ -186,15 +186,8 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
         project = replace(project, settings=replace(project.settings, **request.settings))
-    asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
-    if project.recording and asks_what_if and "replay" not in request.settings:
-        project = replace(project, settings=replace(project.settings, replay=True))
-    if project.recording and (strategy or gathered.plan or request.options != PartitionOptions()):
-        raise InputError("a recorded trace keeps its ranks, so it takes no plan and no partitioning options.")
-    if project.recording and (project.settings.trains or project.settings.microbatches > 1):
-        raise InputError(
-            "a recorded trace is whole steps already; leave out --train, --data-parallel and --microbatches."
-        )
+    if project.recording:
+        project = _as_trace(project, gathered)
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
     if gathered.curves:
@@ -212,6 +205,21 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             notes.append("the given plan was kept, so the partitioning options had no effect.")
         return project, None
     return project, strategy
+
+
+def _as_trace(project: Project, gathered: Gathered) -> Project:
+    """Refuse what makes no sense for a recorded run, and replay it if a what-if is asked."""
+    request, settings = gathered.request, project.settings
+    if request.strategy or gathered.plan or request.options != PartitionOptions():
+        raise InputError("a recorded trace keeps its ranks, so it takes no plan and no partitioning options.")
+    if settings.trains or settings.microbatches > 1:
+        raise InputError("a recorded trace is whole steps; leave out --train, --data-parallel and --microbatches.")
+    if request.overlap and (request.overlap.overlap != "none" or request.overlap.fuses):
+        raise InputError("a recorded trace has no tensors to chunk or fuse; try --bucket in place of --overlap.")
+    asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
+    if asks_what_if and "replay" not in request.settings:
+        return replace(project, settings=replace(settings, replay=True))
+    return project
 
 
 def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, notes: list[str]) -> Project:

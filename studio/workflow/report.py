@@ -164,7 +164,8 @@ def as_text(
 ) -> str:
     project, graph = result.project, result.graph
     if project.recording:
-        return _joined([*trace_report.blocks(result, buckets), *([_verdict(problems)] if problems else [])])
+        ablation = [aligned(ablation_rows(stages), 1)] if stages else []
+        return _joined([*trace_report.blocks(result, buckets), *ablation, *([_verdict(problems)] if problems else [])])
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
     microbatches = project.settings.microbatches

@@ -68,3 +68,8 @@ def test_an_explicit_overlap_of_none_clears_a_saved_recipe(run):
     plain, optimised = span("template:moe,layers=2"), span("template:moe,layers=2 --overlap range --export a.studio")
     assert span("a.studio") == optimised != plain
     assert span("a.studio --overlap none") == plain
+
+
+def test_an_exported_timeline_is_reported_like_its_source(run):
+    source = json.loads(run("run job --export job.trace.json --json").out)
+    assert json.loads(run("run job.trace.json --json").out)["makespan_us"] == approx(source["makespan_us"])

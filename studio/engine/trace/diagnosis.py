@@ -107,7 +107,8 @@ def _straggler(result: Result, ranks: tuple[int, ...]) -> Straggler | None:
     }
     meetings: dict[str, list[int]] = {}
     for task in arrivals.tolist():
-        meetings.setdefault(meeting_of[int(tasks.op[task])], []).append(task)
+        if identity := meeting_of.get(int(tasks.op[task])):  # An exported timeline has arrivals but no meetings.
+            meetings.setdefault(identity, []).append(task)
     cost: Floats = np.zeros(len(result.devices))
     last_in: Ints = np.zeros(len(result.devices), np.int64)
     for members in meetings.values():

@@ -47,7 +47,8 @@ class _Bucket:
 
 
 def is_trace(graph: Graph) -> bool:
-    return bool(graph.having("at_bandwidth").any())
+    """Its collectives carry no tensors, so they cannot be fused as a model's are."""
+    return bool(graph.is_collective.any()) and not len(graph.inputs.take(np.flatnonzero(graph.is_collective)).items)
 
 
 def rebucketed(work: Workload, size: int, rule: BucketRule) -> Workload:
