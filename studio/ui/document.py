@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from studio.engine.evaluate import evaluate
+from studio.engine.progress import Progress
 from studio.model.arrays import Flags
 from studio.model.errors import InputError
 from studio.model.project import Project
@@ -19,6 +20,7 @@ from studio.ui.selection import Selection
 from studio.ui.text import sentence
 from studio.ui.timeline.chart import Chart, build_chart
 from studio.ui.timeline.colors import Coloring
+from studio.ui.trace.findings import Findings
 from studio.ui.worker import Worker
 from studio.workflow.opening import Opened
 from studio.workflow.report import problems_of
@@ -59,6 +61,13 @@ class _Job:
     writes: bool = False
 
 
+def _only_viewed_otherwise(project: Project, saved: Project) -> bool:
+    """Another step, or the replay, is a way of looking at a trace, and not work that could be lost."""
+    settings = replace(project.settings, step=saved.settings.step, replay=saved.settings.replay)
+    viewed = replace(project, settings=settings)
+    return all(getattr(viewed, each.name) == getattr(saved, each.name) for each in fields(Project))
+
+
 class Document(QObject):
     opened = Signal()
     """Another model is here. `changed` follows."""
@@ -91,8 +100,23 @@ class Document(QObject):
         return self.snapshot.result if self.snapshot else None
 
     @property
+    def trace(self) -> Findings | None:
+        return self.snapshot.chart.trace if self.snapshot else None
+
+    @property
+    def is_trace(self) -> bool:
+        return self.trace is not None
+
+    @property
+    def planned(self) -> Result | None:
+        """The result, unless it is a trace's, which has no plan to show or edit."""
+        return None if self.is_trace else self.result
+
+    @property
     def modified(self) -> bool:
-        return self.snapshot is not None and self.snapshot.project is not self._saved
+        if self.snapshot is None or self.snapshot.project is self._saved:
+            return False
+        return not (self.is_trace and self._saved and _only_viewed_otherwise(self.snapshot.project, self._saved))
 
     @property
     def has_waiting_edits(self) -> bool:
@@ -109,10 +133,14 @@ class Document(QObject):
         """Do `work` on the worker once earlier jobs are through, and hand its answer to `done` here."""
         self._enqueue(_Job(label, work, done, writes=writes))
 
-    def open(self, label: str, make: Callable[[], Opened], path: Path | None = None) -> None:
-        """Replace what is open, unless `make` fails."""
+    def open(
+        self, label: str, make: Callable[[], Opened], path: Path | None = None, progress: Progress | None = None
+    ) -> None:
+        """Replace what is open, unless `make` fails or `progress` is cancelled."""
 
         def show(snapshot: Snapshot) -> None:
+            if progress and progress.cancelled:
+                return
             self._jobs.clear()  # They were meant for the model that is going.
             self.snapshot, self.previous, self.path, self._saved = snapshot, None, path, snapshot.project
             self._set_selection(Selection())

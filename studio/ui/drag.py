@@ -345,7 +345,8 @@ class Grip:
             return False
         if (event.position().toPoint() - self._pressed_at).manhattanLength() >= QApplication.startDragDistance():
             self._pressed_at = self._on_click = None
-            self._dragging.begin(event)
+            if not self._document.is_trace:
+                self._dragging.begin(event)
         return True
 
     def release(self) -> None:

@@ -16,9 +16,10 @@ from studio.model.result import Result
 from studio.model.timeline import Activity, TimeSource
 from studio.model.units import SIZE, TIME, WORK
 from studio.ui.selection import Moment, Selection
-from studio.ui.steps import PHASE_NAMES, is_training
+from studio.ui.steps import PHASE_NAMES, is_trace, is_training
 from studio.ui.timeline.exposure import Exposure
 from studio.ui.timeline.memory import PARTS
+from studio.ui.trace import facts as trace_facts
 from studio.workflow.report import time_sources
 
 Sheet = tuple[str, list[tuple[str, str]]]
@@ -31,6 +32,8 @@ _LINEAGE = frozenset({"derived_from", "chunk_of", "chunks", "chunkable", "fused"
 
 
 def of_selection(result: Result, selection: Selection) -> Sheet:
+    if is_trace(result.project):
+        return trace_facts.of_selection(result, selection)
     if selection.moment:
         return of_moment(result, selection.moment)
     if selection.task != NONE:
@@ -69,6 +72,8 @@ def of_model(result: Result) -> Sheet:
 
 
 def of_task(result: Result, task: int) -> Sheet:
+    if is_trace(result.project):
+        return trace_facts.of_task(result, task)
     timeline, tasks, devices = result.timeline, result.timeline.tasks, result.project.cluster.devices
     source = TimeSource(tasks.time_source[task]).name.lower()
     where = devices[tasks.device[task]].name

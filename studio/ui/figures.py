@@ -25,14 +25,27 @@ class Figure:
         return self.format(self.value(result))
 
     def change(self, before: Result, after: Result) -> tuple[str, QColor]:
-        old, new = self.value(before), self.value(after)
-        if abs(new - old) <= NOTICEABLE_CHANGE * old:
-            return "no change", theme.MUTED
-        color = theme.GOOD if (new > old) == self.more_is_better else theme.BAD
-        if not old:
-            return "▲ from 0", color
-        size = f"{rounded(new / old)}×" if new >= 3 * old else f"{abs(new / old - 1):.1%}"
-        return f"{'▲' if new > old else '▼'} {size}", color
+        return change_between(self.value(before), self.value(after), self.more_is_better)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a tile of the headline says."""
+
+    title: str
+    meaning: str
+    value: str
+    remark: tuple[str, QColor] | None = None
+
+
+def change_between(old: float, new: float, more_is_better: bool = False) -> tuple[str, QColor]:
+    if abs(new - old) <= NOTICEABLE_CHANGE * old:
+        return "no change", theme.MUTED
+    color = theme.GOOD if (new > old) == more_is_better else theme.BAD
+    if not old:
+        return "▲ from 0", color
+    size = f"{rounded(new / old)}×" if new >= 3 * old else f"{abs(new / old - 1):.1%}"
+    return f"{'▲' if new > old else '▼'} {size}", color
 
 
 _EXPOSED = Figure(

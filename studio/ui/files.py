@@ -9,20 +9,23 @@ from re import sub
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
+from studio.engine.progress import Progress
 from studio.formats import project_file
-from studio.model.errors import InputError
+from studio.model.errors import Cancelled, InputError
 from studio.model.project import Project
 from studio.model.result import Result
 from studio.ui.dialogs.asking import ask, choose, file_to_write, files_to_open
 from studio.ui.dialogs.dimensions import DimensionsDialog
 from studio.ui.document import Document, Snapshot
 from studio.ui.steps import is_training
+from studio.workflow.curves import curves_of
 from studio.workflow.examples import EXAMPLES
 from studio.workflow.opening import Gathered, Opened, Request, assemble, gather
 
 DEFAULT_REQUESTS = 4
 """For a new model in the window, so that the timeline shows a pipeline."""
 
+OPENING = "Opening"
 EXAMPLE_NOTE = "This is an example. Drag a layer onto another device, or drop your own model and profile on the window."
 TRAINING_EXAMPLE_NOTE = "This is an example. Under Schedule, Compare shows what each optimisation gains."
 
@@ -39,8 +42,9 @@ class Files(QObject):
         self._document, self._window = document, window
         self._folder = Path.cwd()
         self._example_cluster: object = None
+        self.progress: Progress | None = None
 
-    def choose_and_open(self, title: str = "Open a model, a project, a profile, devices or a plan") -> None:
+    def choose_and_open(self, title: str = "Open a model, traces, a project, a profile, devices or a plan") -> None:
         files_to_open(self._window, title, self._folder, self.open_paths)
 
     def choose_curves(self, collective: str | None = None) -> None:
@@ -48,17 +52,53 @@ class Files(QObject):
 
         def chosen(paths: list[str]) -> None:
             self._folder = Path(paths[0]).parent
-            self.open(Request(curves=[(collective, path) for path in paths]) if collective else Request(files=paths))
+            self.open(
+                Request(curves=[(collective, path) for path in paths]) if collective else Request(files=paths),
+                for_curves=True,
+            )
 
         files_to_open(self._window, "Add measured times of collectives", self._folder, chosen)
+
+    def choose_trace_for_curves(self) -> None:
+        """Every collective that the trace has sizes and times for."""
+
+        def chosen(paths: list[str]) -> None:
+            self._folder = Path(paths[0]).parent
+            self.open(Request(files=paths), for_curves=True)
+
+        files_to_open(self._window, "Take the times of collectives from a trace", self._folder, chosen)
 
     def open_paths(self, paths: list[str]) -> None:
         self._folder = Path(paths[0]).parent
         self.open(Request(files=paths))
 
-    def open(self, request: Request) -> None:
+    def open(self, request: Request, for_curves: bool = False) -> None:
         """A model replaces what is open. Profiles, devices and plans alone are applied to it, as one undoable edit."""
-        self._document.run("Opening", lambda _: _read(request), lambda read: self._gathered(*read))
+        progress = Progress()
+
+        def work(_: Snapshot | None) -> tuple[Gathered, dict[str, int]] | None:
+            self.progress = progress
+            try:
+                gathered = gather(request, progress)
+            except Cancelled:
+                return None
+            return _as_curves(gathered) if for_curves else gathered, gathered.measured_dims()
+
+        def done(read: tuple[Gathered, dict[str, int]] | None) -> None:
+            if read and not progress.cancelled:
+                self._gathered(*read)
+
+        self._document.run(OPENING, work, done)
+
+    @property
+    def opening(self) -> Progress | None:
+        """How far the files are that are being opened now."""
+        return self.progress if self._document.running == OPENING else None
+
+    def cancel(self) -> None:
+        if progress := self.opening:
+            progress.cancelled = True
+            self.told.emit("Opening was cancelled.")
 
     def open_example(self, name: str, changes: Request | None = None) -> None:
         """Options that `changes` sets come before the example's own."""
@@ -136,24 +176,26 @@ class Files(QObject):
         ask(dialog, sized)
 
     def _replace_model(self, gathered: Gathered) -> None:
-        """A new model stays on the user's own devices, but not on those of an example or a template."""
-        current = self._document.result.project if self._document.result else None
-        if current and current.cluster is self._example_cluster:
-            current = None
+        """A new model stays on the user's own devices, but not on those of an example, a template or a trace."""
+        current = self._document.planned.project if self._document.planned else None
         bundle, path = gathered.bundle, None
+        if (current and current.cluster is self._example_cluster) or (bundle and bundle.ranks):
+            current = None
+        progress = Progress(1.0, "Replaying" if bundle and bundle.recording else "")
         if not bundle and gathered.model and gathered.request == Request(files=gathered.request.files[:1]):
             path = gathered.model.path
 
         def make() -> Opened:
+            self.progress = progress
             opened = assemble(gathered, current)
-            if bundle is None:
+            if bundle is None or bundle.ranks:
                 return opened
             if opened.project.cluster is bundle.cluster:
                 self._example_cluster = bundle.cluster
             is_stated = "microbatches" in {**bundle.settings, **gathered.request.settings}
             return opened if is_stated else replace(opened, project=_with_usual_requests(opened.project))
 
-        self._document.open("Opening", make, path)
+        self._document.open(OPENING, make, path, progress)
 
     def _save_to(self, path: Path, then: Callable[[], None]) -> None:
         def work(snapshot: Snapshot | None) -> Project:
@@ -175,9 +217,15 @@ def _with_usual_requests(project: Project) -> Project:
     return replace(project, settings=replace(project.settings, microbatches=DEFAULT_REQUESTS))
 
 
-def _read(request: Request) -> tuple[Gathered, dict[str, int]]:
-    gathered = gather(request)
-    return gathered, gathered.measured_dims()
+def _as_curves(gathered: Gathered) -> Gathered:
+    """A trace among the files gives its collectives' times, and does not replace the model."""
+    if gathered.model is None:
+        return gathered
+    if not (gathered.bundle and gathered.bundle.ranks):
+        raise InputError(f"{gathered.model.path}: this is a model, where a trace or a curve is needed.")
+    notes = list(gathered.notes)
+    curves = [*gathered.curves, *curves_of(gathered.model, None, notes)]
+    return replace(gathered, request=Request(), model=None, curves=curves, notes=notes)
 
 
 def _required(snapshot: Snapshot | None) -> Snapshot:

@@ -23,6 +23,7 @@ from studio.ui.timeline.colors import Coloring
 from studio.ui.timeline.painter import TimelinePainter
 from studio.ui.timeline.scale import TimeScale
 from studio.ui.timeline.span import Span
+from studio.ui.trace import wording
 from studio.workflow.exports import suffix_of
 from studio.workflow.sizing import spell_dims
 
@@ -48,10 +49,13 @@ def export_image(
     opened: dict[cards.Key, bool] | None = None,
     coloring: Coloring | None = None,
     memory: bool | None = None,
+    hosts: bool = False,
 ) -> None:
     suffix = suffix_of(path)
     picture = (
-        dag_picture(result, opened or {}) if suffix.startswith(".dag") else timeline_picture(result, coloring, memory)
+        dag_picture(result, opened or {})
+        if suffix.startswith(".dag")
+        else timeline_picture(result, coloring, memory, hosts)
     )
     write_picture(picture, path)
 
@@ -63,21 +67,25 @@ def write_picture(picture: Picture, path: Path) -> None:
     write_file(path, bytes(buffer.data().data()))
 
 
-def timeline_picture(result: Result, coloring: Coloring | None = None, memory: bool | None = None) -> Picture:
+def timeline_picture(
+    result: Result, coloring: Coloring | None = None, memory: bool | None = None, hosts: bool = False
+) -> Picture:
     chart = build_chart(result, coloring)
-    rows = layout.lay_out(chart, room=420, memory=memory)
+    rows = layout.lay_out(chart, room=420, memory=memory, hosts=hosts)
     area = QRectF(MARGIN, MARGIN + HEADING_HEIGHT, TIMELINE_WIDTH - 2 * MARGIN, layout.RULER_HEIGHT + rows.height)
-    span = Span.whole(result.timeline.makespan)
+    span = Span.whole(chart.end_us)
     scale = TimeScale(span.start, span.end, area.left() + rows.gutter, area.width() - rows.gutter)
-    key = legend.wrapped(legend.entries(chart, rows.shows_memory), area.width() - 16, most_lines=6)
+    key = legend.wrapped(legend.entries(chart, rows), area.width() - 16, most_lines=6)
     dims = f" ({spell_dims(result.project.dims)})" if result.project.dims else ""
     title = f"{result.graph.name}{dims}"
+    figures = [f"{figure.title} {figure.text(result)}" for figure in figures_of(result)]
+    if chart.trace:
+        title, figures = f"{title}: {wording.subject(chart.trace)}", wording.caption(chart.trace)
 
     def paint(painter: QPainter) -> None:
-        figures = "  ·  ".join(f"{figure.title} {figure.text(result)}" for figure in figures_of(result))
         heading = QRectF(area.left() + 8, MARGIN, area.width() - 16, 20)
         draw_text(painter, heading, title, theme.INK, pixels=15, bold=True)
-        draw_text(painter, heading.translated(0, 20), figures, theme.MUTED, pixels=12)
+        draw_text(painter, heading.translated(0, 20), "  ·  ".join(figures), theme.MUTED, pixels=12)
         if result.problems:
             draw_text(painter, heading, "Invalid plan", theme.BAD, 1, 13, bold=True)
         TimelinePainter(painter, chart, rows, scale, area, density=DENSITY).paint()

@@ -4,7 +4,7 @@ from functools import partial
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QMainWindow, QMenu, QProgressBar, QSplitter, QTabWidget, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QMainWindow, QMenu, QSplitter, QTabWidget, QToolButton, QVBoxLayout, QWidget
 
 from studio.engine.partition.options import PartitionOptions
 from studio.model.errors import counted
@@ -20,6 +20,7 @@ from studio.ui.files import Files
 from studio.ui.menus import fill, show_ticks
 from studio.ui.optimising import Optimising
 from studio.ui.panels.banner import Banner
+from studio.ui.panels.busy import Busy
 from studio.ui.panels.devices import DevicesPanel
 from studio.ui.panels.headline import Headline
 from studio.ui.panels.inspector import Inspector
@@ -31,10 +32,10 @@ from studio.ui.panels.settings import SettingsPanel
 from studio.ui.panels.tree import PlanTree
 from studio.ui.searching import Searching
 from studio.ui.sweep.launcher import SweepLauncher
-from studio.ui.text import menu_text, plain_label
+from studio.ui.text import menu_text
 from studio.ui.timeline.view import TimelineView
+from studio.ui.trace.panel import TracePanel
 
-BUSY_AFTER_MS = 200
 MESSAGE_MS = 8000
 HEIGHTS, HEIGHTS_FOR_ONE_RANK = (4400, 5600), (5800, 4200)
 
@@ -61,6 +62,17 @@ class MainWindow(QMainWindow):
         self.left_work_behind = False
         """After closing: a worker was still in a long job."""
         self._may_close = self._closes_once_written = self._shows_one_rank = False
+        self.trace = TracePanel(self.document, self.timeline)
+        self.plan_panels: tuple[QWidget, ...] = (
+            self.dag,
+            self.devices,
+            self.log,
+            self.schedule,
+            self.tree,
+            self.settings,
+        )
+        """Those that make no sense for a trace."""
+        self._shows_trace = False
         self._arrange()
         self._build_status_bar()
         menus = {title: self.menuBar().addMenu(title) for title in commands.menus(self)}
@@ -129,6 +141,8 @@ class MainWindow(QMainWindow):
             self.files.open_paths(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self.files.cancel()
+        self.trace.what_ifs.buckets.cancel()
         self.optimising.cancel()
         self.searching.stop()
         if self.document.is_writing:
@@ -140,7 +154,7 @@ class MainWindow(QMainWindow):
             event.ignore()
             self.files.unless_unsaved(lambda: QTimer.singleShot(0, self, self.close_without_asking))
             return
-        self._busy_timer.stop()
+        self.busy.timer.stop()
         stopped = [
             self.sweeps.close(),
             self.dragging.close(),
@@ -157,6 +171,7 @@ class MainWindow(QMainWindow):
     def _arrange(self) -> None:
         self._centre = _tabs(
             {
+                "Trace": self.trace,
                 "Partition graph": self.dag,
                 "Devices": self.devices,
                 "Partition log": self.log,
@@ -164,6 +179,8 @@ class MainWindow(QMainWindow):
                 "Collectives": self.curves,
             }
         )
+        self._centre.setTabVisible(0, False)
+        self._centre.setCurrentWidget(self.dag)
         self._left = _tabs({"Placement": self.tree, "Optimize": self.search})
         self._side = _tabs({"Settings": self.settings, "Inspector": self.inspector})
         above = QSplitter(childrenCollapsible=False)
@@ -186,35 +203,41 @@ class MainWindow(QMainWindow):
     def _make_room(self) -> None:
         """One rank of many has few rows and a graph of one card, so its schedule gets the room."""
         is_one_rank = bool(self.document.snapshot and self.document.snapshot.chart.ranks)
-        if is_one_rank != self._shows_one_rank:
+        is_trace, was_trace = self.document.is_trace, self._shows_trace
+        if is_trace != was_trace:
+            self._offer_panels(is_trace)
+        if is_trace:
+            self._centre.setCurrentWidget(self.trace)
+        elif was_trace or is_one_rank != self._shows_one_rank:
             self._shows_one_rank = is_one_rank
             self._whole.setSizes(HEIGHTS_FOR_ONE_RANK if is_one_rank else HEIGHTS)
             self._centre.setCurrentWidget(self.schedule if is_one_rank else self.dag)
+
+    def _offer_panels(self, is_trace: bool) -> None:
+        self._shows_trace = is_trace
+        self._whole.setSizes(HEIGHTS)
+        self._centre.setTabVisible(self._centre.indexOf(self.trace), is_trace)
+        for tabs in (self._centre, self._side):
+            for panel in self.plan_panels:
+                if (position := tabs.indexOf(panel)) >= 0:
+                    tabs.setTabVisible(position, not is_trace)
+        self._side.setCurrentWidget(self.inspector if is_trace else self.settings)
+        self._left.setVisible(not is_trace)
+        self.readiness.setVisible(not is_trace)
 
     def _show_failure(self, message: str) -> None:
         self._closes_once_written = False  # Or nobody would learn that the file was not written.
         self.banner.tell(message)
 
     def _build_status_bar(self) -> None:
-        self._job = plain_label()
-        self._spinner = QProgressBar(maximum=0, textVisible=False)
-        self._spinner.setMaximumSize(120, 12)
-        self._busy_timer = QTimer(self, singleShot=True, interval=BUSY_AFTER_MS)
-        self._busy_timer.timeout.connect(self._show_busy)
-        self.statusBar().addPermanentWidget(self._job)
-        self.statusBar().addPermanentWidget(self._spinner)
+        self.busy = Busy(self.document, self.files)
+        self.busy.shown.connect(self.dag.viewport().update)
+        self.statusBar().addPermanentWidget(self.busy)
         self.pins = QToolButton(autoRaise=True)
         self.pins.setToolTip("Strategies leave these on their devices. Click to select them.")
         self.pins.setFont(theme.font(11))
         self.statusBar().addPermanentWidget(self.pins)
         self.statusBar().addPermanentWidget(self.readiness)
-        self._spinner.hide()
-
-    def _show_busy(self) -> None:
-        running = self.document.running
-        self._job.setText(f"{running}…" if running else "")
-        self._spinner.setVisible(running is not None)
-        self.dag.viewport().update()
 
     def _show_state(self) -> None:
         document = self.document
@@ -223,10 +246,6 @@ class MainWindow(QMainWindow):
         if self._closes_once_written and not document.is_writing:
             self._closes_once_written = False
             QTimer.singleShot(0, self, self.close)
-        if document.running:
-            self._busy_timer.start()
-        elif self._spinner.isVisibleTo(self) or document.snapshot is None:
-            self._show_busy()
         pinned = pinned_count(document)
         self.pins.setText(f"{counted(pinned, 'op')} pinned")
         self.pins.setVisible(pinned > 0)

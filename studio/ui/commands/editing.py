@@ -10,7 +10,7 @@ from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Tar
 from studio.engine.edit.partitions import Direction, pin, with_all
 from studio.engine.outline import describe
 from studio.model.project import Project
-from studio.ui.commands.records import Command, Entry, Submenu, has_ops
+from studio.ui.commands.records import Command, Entry, Submenu, has_ops, unless_trace
 from studio.ui.document import Document
 from studio.ui.drag import move_selection, target_name
 from studio.ui.selection import Selection
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 def entries(window: "MainWindow") -> list[Entry]:
     document = window.document
+    steps = [
+        Command("Move to Pre&vious Device", partial(_step, document, -1), "Alt+Up", has_ops),
+        Command("Move to Ne&xt Device", partial(_step, document, 1), "Alt+Down", has_ops),
+    ]
     return [
         Command("&Undo", document.undo, "Ctrl+Z", lambda it: bool(it.snapshot and it.snapshot.history.undo_label)),
         Command(
@@ -37,9 +41,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("Select All D&ownstream", partial(_extend, document, "downstream"), "Ctrl+]", has_ops),
         Command("&Select Pinned", partial(_select_pinned, document), enabled=lambda it: pinned_count(it) > 0),
         None,
-        *moves(window),
-        Command("Move to Pre&vious Device", partial(_step, document, -1), "Alt+Up", has_ops),
-        Command("Move to Ne&xt Device", partial(_step, document, 1), "Alt+Down", has_ops),
+        *unless_trace([*moves(window), *steps]),
     ]
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from studio.ui.commands.records import Command, Entry, Submenu, always
+from studio.ui.commands.records import Command, Entry, Submenu, always, has_plan
 from studio.ui.dialogs.folders import folder_to_use
 from studio.ui.dialogs.template import TemplateDialog
 from studio.ui.document import Document
@@ -29,15 +29,15 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("Open &Folder…", partial(_open_folder, window), enabled=always),
         Submenu("Open E&xample", lambda: examples, always),
         None,
-        Command("Attach &Profile…", partial(files.choose_and_open, "Attach a profile")),
+        Command("Attach &Profile…", partial(files.choose_and_open, "Attach a profile"), enabled=has_plan),
         Command("&Remove Profile", partial(_remove_profile, document), enabled=_has_profile),
         None,
         Command("&Save", files.save, "Ctrl+S"),
         Command("Save &As…", files.save_as, "Ctrl+Shift+S"),
         None,
         Command("&Export Timeline…", partial(_export_timeline, window), "Ctrl+E"),
-        Command("Export Partition &Graph…", partial(_export_dag, window), "Ctrl+Shift+E"),
-        Command("Export ONNX P&ieces…", partial(_export_pieces, window)),
+        Command("Export Partition &Graph…", partial(_export_dag, window), "Ctrl+Shift+E", has_plan),
+        Command("Export ONNX P&ieces…", partial(_export_pieces, window), enabled=has_plan),
         Submenu("Export &Data", lambda: data),
         None,
         Command("&Quit", window.close, "Ctrl+Q", always),
@@ -66,7 +66,9 @@ def _new(window: "MainWindow") -> None:
 
 
 def _open_folder(window: "MainWindow") -> None:
-    folder_to_use(window, "Open a folder of ONNX pieces", lambda folder: window.files.open_paths([str(folder)]))
+    folder_to_use(
+        window, "Open a folder of traces, or of ONNX pieces", lambda folder: window.files.open_paths([str(folder)])
+    )
 
 
 def _export_pieces(window: "MainWindow") -> None:
@@ -77,11 +79,11 @@ def _export_pieces(window: "MainWindow") -> None:
 
 def _export_timeline(window: "MainWindow") -> None:
     coloring = window.document.snapshot.coloring if window.document.snapshot else None
-    memory = window.timeline.memory
+    memory, hosts = window.timeline.memory, window.timeline.hosts
     window.files.export(
         "Export the timeline",
         IMAGE_KINDS,
-        lambda result, path, _: export_image(result, path, coloring=coloring, memory=memory),
+        lambda result, path, _: export_image(result, path, coloring=coloring, memory=memory, hosts=hosts),
     )
 
 

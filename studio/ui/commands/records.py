@@ -1,7 +1,7 @@
 """A command as a record, and the usual tests of whether one applies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from studio.ui.document import Document
 
@@ -12,6 +12,14 @@ def always(document: Document) -> bool:
 
 def has_model(document: Document) -> bool:
     return document.snapshot is not None
+
+
+def has_plan(document: Document) -> bool:
+    return document.planned is not None
+
+
+def has_trace(document: Document) -> bool:
+    return document.is_trace
 
 
 def has_ops(document: Document) -> bool:
@@ -38,3 +46,12 @@ class Submenu:
 
 Entry = Command | Submenu | None
 """None is a separator."""
+
+
+def unless_trace(entries: list[Entry], but: tuple[str, ...] = ()) -> list[Entry]:
+    """The same entries, off while a trace is open, save those whose titles are in `but`."""
+
+    def guarded(entry: Command | Submenu) -> Entry:
+        return replace(entry, enabled=lambda document: not document.is_trace and entry.enabled(document))
+
+    return [guarded(entry) if entry and entry.title.replace("&", "") not in but else entry for entry in entries]

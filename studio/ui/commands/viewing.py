@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
-from studio.ui.commands.records import Command, Entry, always, has_ops
+from studio.ui.commands.records import Command, Entry, has_ops, has_plan
 from studio.ui.document import Document
 from studio.ui.timeline.colors import Coloring
 
@@ -40,16 +40,24 @@ def entries(window: "MainWindow") -> list[Entry]:
             "&Memory Tracks",
             window.timeline.toggle_memory,
             "Ctrl+Shift+M",
+            has_plan,
             checked=lambda _: window.timeline.shows_memory,
         ),
         None,
         *(
             Command(
-                title, partial(window.show_panel, panel), f"Ctrl+{number}" if number < 10 else "Ctrl+Shift+V", always
+                title,
+                partial(window.show_panel, panel),
+                f"Ctrl+{number}" if number < 10 else "Ctrl+Shift+V",
+                partial(_is_offered, window, panel),
             )
             for number, (title, panel) in enumerate(panels.items(), 1)
         ),
     ]
+
+
+def _is_offered(window: "MainWindow", panel: QWidget, document: Document) -> bool:
+    return not document.is_trace or panel not in window.plan_panels
 
 
 def _coloring(document: Document, title: str, coloring: Coloring, keys: str) -> Command:
@@ -58,4 +66,6 @@ def _coloring(document: Document, title: str, coloring: Coloring, keys: str) -> 
     def is_on(document: Document) -> bool:
         return bool(document.snapshot and document.snapshot.chart.coloring == coloring)
 
-    return Command(title, lambda: document.color_by("partition" if is_on(document) else coloring), keys, checked=is_on)
+    return Command(
+        title, lambda: document.color_by("partition" if is_on(document) else coloring), keys, has_plan, is_on
+    )

@@ -35,10 +35,12 @@ class CurvesPanel(QWidget):
         self.kind.setAccessibleName("Collective")
         self.summary = plain_label(color=theme.MUTED, wrap=True)
         self.summary.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.listed = Listing("Curve files", ("File", "Points"), "Add a CSV, or the output of nccl-tests.")
+        self.listed = Listing("Curve files", ("File", "Points"), "Add a CSV, the output of nccl-tests, or a trace.")
         self.listed.setHeaderHidden(True)
         self.listed.setMinimumHeight(44)
         self.add, self.remove = QPushButton("Add File…"), QPushButton("Remove")
+        self.from_trace = QPushButton("Take from a Trace…")
+        self.from_trace.setToolTip("Use the sizes and times of every collective in a profiler trace.")
         self._document = document
         self._series: dict[str, Series] = {}
         self._samples: list[Samples] = []
@@ -47,6 +49,7 @@ class CurvesPanel(QWidget):
         self._arrange()
         self.kind.currentIndexChanged.connect(self._show_kind)
         self.add.clicked.connect(lambda: files.choose_curves(_NAMES[self.kind.currentData()]))
+        self.from_trace.clicked.connect(files.choose_trace_for_curves)
         self.remove.clicked.connect(self._remove)
         document.opened.connect(self._start_afresh)
         document.changed.connect(self._refresh)
@@ -63,6 +66,7 @@ class CurvesPanel(QWidget):
             column.addWidget(widget)
         column.addWidget(self.listed, 1)
         column.addLayout(buttons)
+        column.addWidget(self.from_trace)
         buttons.addWidget(self.add)
         buttons.addWidget(self.remove)
         self._row.setContentsMargins(8, 6, 6, 6)
@@ -108,6 +112,8 @@ class CurvesPanel(QWidget):
         for samples in self._samples:
             self.listed.setCurrentItem(self.listed.add_row((samples.name, counted(len(samples.points), "point"))))
         self.add.setEnabled(kind in _NAMES)
+        for widget in (self.listed, self.add, self.remove, self.from_trace):
+            widget.setVisible(result.project.recording is None)  # A recording keeps its own times.
         self.remove.setEnabled(bool(self._samples))
 
     def _remove(self) -> None:

@@ -54,7 +54,9 @@ def _series(result: Result, comm: CommModel, kind: str) -> Series:
         return np.array([bool(curve and curve.extrapolates(size)) for size in amounts.tolist()], bool)
 
     beyond, link = extrapolated(messages[:, 0]), comm.link(ranks, kind == "AllToAll")
-    if curve:
+    if result.project.recording:
+        basis = f"The trace keeps its own times. The line, a ring at {BANDWIDTH.format(link.bandwidth)}, is to compare."
+    elif curve:
         basis = f"Measured from {SIZE.format(knots[0])} to {SIZE.format(knots[-1])}."
     else:
         basis = (

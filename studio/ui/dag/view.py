@@ -203,14 +203,14 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         self._opened, self._follows, self._corner = {}, True, QPointF(-MARGIN, 0)
 
     def _lay_out(self) -> None:
-        if self._document.result:
-            self._item.show_diagram(lay_out(self._document.result, self._opened, self.viewport().width()))
+        if result := self._document.planned:
+            self._item.show_diagram(lay_out(result, self._opened, self.viewport().width()))
         self.fit(LEAST_LEGIBLE_ZOOM) if self._follows else self._look(self._corner, self._zoom)
 
     def _reveal_selection(self) -> None:
         """Unless some of it shows already, bring the first card that holds selected ops to the middle."""
         ops = self._document.selection.ops
-        if self.diagram is None or not len(ops) or self._grip.pressing:
+        if self.diagram is None or self._document.is_trace or not len(ops) or self._grip.pressing:
             return
         result, seen = self.diagram.result, self._seen()
         placed = ops[~result.project.graph.constant[ops]]

@@ -8,6 +8,7 @@ from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.selection import Selection
 from studio.ui.text import sentence, tooltip
+from studio.ui.trace import wording
 from studio.workflow.advice import idle_settings, ignored_speeds
 
 
@@ -31,10 +32,15 @@ class ProblemList(QListWidget):
             return
         for problem in snapshot.problems:
             self._add("✕", problem.message, theme.BAD)
-        if not snapshot.problems:
+        if not snapshot.problems and not snapshot.chart.trace:
             self._add("✓", "The plan is valid.", theme.GOOD)
-        result = snapshot.result
-        for warning in (*result.warnings, *ignored_speeds(result, self._document.previous), *idle_settings(result)):
+        result, trace = snapshot.result, snapshot.chart.trace
+        if trace:
+            self._add("●", wording.verdict(trace), theme.INK)
+            for doubt in wording.doubts(trace):
+                self._add("⚠", doubt, theme.WARNING)
+        advice = () if trace else (*ignored_speeds(result, self._document.previous), *idle_settings(result))
+        for warning in (*result.warnings, *advice):
             self._add("⚠", sentence(warning), theme.WARNING)
         for note in snapshot.history.state.notes:
             self._add("·", sentence(note), theme.MUTED)

@@ -95,7 +95,7 @@ class Readiness(QToolButton):
 
     def _check(self) -> None:
         self.worker.drop_pending()
-        if result := self._document.result:
+        if result := self._document.planned:
             self.worker.submit(partial(_obstacles, result), self._show, lambda why: self._show({}))
 
     def _show(self, obstacles: Obstacles) -> None:

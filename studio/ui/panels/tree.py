@@ -145,11 +145,12 @@ class PlanTree(QTreeWidget):
         event.ignore()  # The window has the menu.
 
     def _rebuild(self) -> None:
-        result, scrolled = self._document.result, self.verticalScrollBar().value()
-        if result is None:
-            return
+        result, scrolled = self._document.planned, self.verticalScrollBar().value()
         self._syncing = True
         self.clear()
+        if result is None:
+            self._syncing = False
+            return
         for device in range(len(result.devices)):
             node = self._device_node(result, device)
             self.addTopLevelItem(node)

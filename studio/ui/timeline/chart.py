@@ -1,51 +1,29 @@
 """A result as rows of bars. This runs on the worker, so that painting only has to look things up."""
 
 from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
 
 from studio.engine.dataflow import once_per_step
 from studio.engine.outline import layer_labels, layers
-from studio.model.arrays import NONE, Flags, Floats, Ints
+from studio.model import kinds
+from studio.model.arrays import Flags, Ints
 from studio.model.graph import Phase
 from studio.model.result import Result
 from studio.model.timeline import COMPUTE, Activity
 from studio.ui.selection import Selection
-from studio.ui.steps import rank_count
+from studio.ui.steps import is_trace, rank_count
 from studio.ui.text import tails
 from studio.ui.timeline.colors import NEUTRAL_COLOR, TRANSFER_COLOR, Coloring, task_colors, usual_coloring
 from studio.ui.timeline.exposure import Exposure
 from studio.ui.timeline.memory import MemoryTrack, memory_tracks
+from studio.ui.timeline.rows import Row as Row
+from studio.ui.timeline.rows import RowKind as RowKind
+from studio.ui.timeline.trace_rows import rank_rows
+from studio.ui.trace.findings import Findings
 
 _PASS_LETTERS = "FBW"
-
-
-class RowKind(Enum):
-    PARTITIONS = "partitions"
-    LAYERS = "layers"
-    OPS = "ops"
-    COMMUNICATION = "communication"
-
-
-@dataclass(frozen=True, eq=False)
-class Row:
-    """Bars in time order that do not overlap. Each stands for the tasks from `first` to `last` on one stream."""
-
-    kind: RowKind
-    caption: str
-    start: Floats
-    end: Floats
-    first: Ints
-    last: Ints
-    color: Ints
-
-    def bar_at(self, time_us: float, reach_us: float) -> int:
-        """The bar under a time, or else the nearest within reach, or `NONE`."""
-        after = int(np.searchsorted(self.end, time_us))
-        near = [bar for bar in (after, after - 1) if 0 <= bar < len(self.end)]
-        gaps = {bar: max(self.start[bar] - time_us, time_us - self.end[bar], 0.0) for bar in near}
-        return min((bar for bar in near if gaps[bar] <= reach_us), key=gaps.__getitem__, default=NONE)
+_VAGUE_KINDS = (kinds.KERNEL, kinds.HOST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +38,16 @@ class Chart:
     ranks: int
     """How many ranks alike this stands for, or 0."""
     memory: dict[int, MemoryTrack]
+    trace: Findings | None = None
+
+    @property
+    def end_us(self) -> float:
+        """Of all that is drawn."""
+        beside = self.trace.reference if self.trace else None
+        return max(self.result.timeline.makespan, beside.timeline.makespan if beside else 0.0)
+
+    def result_of(self, row: Row) -> Result:
+        return self.trace.reference if row.is_reference and self.trace and self.trace.reference else self.result
 
     def source_ops(self, tasks: Ints) -> Ints:
         return self.result.origin[self.result.timeline.tasks.op[tasks]]
@@ -69,7 +57,7 @@ class Chart:
 
     def labels(self, row: Row, bar: int) -> tuple[str, ...]:
         """From the fullest to the shortest."""
-        result, task = self.result, int(row.first[bar])
+        result, task = self.result_of(row), int(row.first[bar])
         if row.kind is RowKind.PARTITIONS:
             name = result.project.plan.partitions[self.partition_at(row, bar)].name
             if _shows_passes(result):
@@ -83,12 +71,17 @@ class Chart:
             graph = result.project.graph
             return tails(layer_labels(graph)[layers(graph).codes[self.source_ops(row.first[bar])]])
         name, kind = result.task_name(task), result.task_kind(task)
+        if self.trace:
+            is_waiting = result.timeline.tasks.activity[task] == Activity.WAITING
+            return ("waiting for peers", "waiting") if is_waiting else (name,) if kind in _VAGUE_KINDS else (name, kind)
         if "chunk_of" in result.graph.attributes.get(int(result.timeline.tasks.op[task]), {}) and "#" in name:
             number = name[name.rindex("#") :]
             return name, f"{kind} {number}", number
         return name, kind
 
     def selection_at(self, row: Row, bar: int) -> Selection:
+        if row.is_reference:
+            return Selection(Selection.of_task(self.result_of(row), int(row.first[bar])).ops)
         partition, task = self.partition_at(row, bar), int(row.first[bar])
         if row.kind is RowKind.PARTITIONS:
             return Selection.of_partition(self.result, partition)
@@ -104,24 +97,42 @@ class Chart:
         within = np.isin(tasks.device, devices) & (timeline.end >= start_us) & (timeline.start <= end_us)
         return Selection(np.unique(self.source_ops(np.flatnonzero(within & (tasks.activity != Activity.TRANSFER)))))
 
+    def selection_in_rows(self, rows: list[Row], start_us: float, end_us: float) -> Selection:
+        marks = np.zeros(len(self.result.project.graph), bool)
+        for row in rows:
+            result, tasks = self.result_of(row), row.first[(row.end >= start_us) & (row.start <= end_us)]
+            marks[result.origin[result.timeline.tasks.op[tasks]]] = True
+        return Selection(np.flatnonzero(marks))
+
     def marked(self, row: Row, bars: Ints, marks: Flags) -> Flags:
-        ends = marks[self.source_ops(row.first[bars])] & marks[self.source_ops(row.last[bars])]
+        result = self.result_of(row)
+        ops, last_ops = result.timeline.tasks.op[row.first[bars]], result.timeline.tasks.op[row.last[bars]]
+        ends = marks[result.origin[ops]] & marks[result.origin[last_ops]]
         if row.kind is RowKind.COMMUNICATION:
-            ops = self.result.timeline.tasks.op[row.first[bars]]
-            for at in np.flatnonzero(self.result.graph.having("fused")[ops]).tolist():
-                ends[at] = marks[self.result.source_ops(int(ops[at]))].any()
+            for at in np.flatnonzero(result.graph.having("fused")[ops]).tolist():
+                ends[at] = marks[result.source_ops(int(ops[at]))].any()
         return ends & np.not_equal(row.color[bars], TRANSFER_COLOR)
 
 
 def build_chart(result: Result, coloring: Coloring | None = None) -> Chart:
+    if is_trace(result.project):
+        return _trace_chart(result)
     coloring, ranks = coloring or usual_coloring(result), rank_count(result)
     shown = sorted(result.placement.partitions[0].devices) if ranks else range(len(result.devices))
     devices = {device: _device_rows(result, device, coloring) for device in shown}
     exposed = {device: Exposure.of(result.timeline, device) for device in shown}
-    used = np.unique(np.concatenate([row.color for rows in devices.values() for row in rows]))
-    return Chart(
-        result, coloring, devices, exposed, frozenset(used.tolist()), ranks, memory_tracks(result, list(shown))
-    )
+    return Chart(result, coloring, devices, exposed, _colors_in(devices), ranks, memory_tracks(result, list(shown)))
+
+
+def _trace_chart(result: Result) -> Chart:
+    findings = Findings.of(result)
+    devices = {device: rank_rows(result, findings.reference, device) for device in range(len(findings.ranks))}
+    exposed = {device: Exposure.of(result.timeline, device) for device in devices}
+    return Chart(result, "activity", devices, exposed, _colors_in(devices), 0, {}, findings)
+
+
+def _colors_in(devices: dict[int, tuple[Row, ...]]) -> frozenset[int]:
+    return frozenset().union(*(row.colors for rows in devices.values() for row in rows))
 
 
 def _shows_passes(result: Result) -> bool:

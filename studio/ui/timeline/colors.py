@@ -13,7 +13,7 @@ from studio.model.timeline import Activity
 from studio.ui import theme
 from studio.ui.steps import is_training
 
-Coloring = Literal["partition", "phase", "microbatch"]
+Coloring = Literal["partition", "phase", "microbatch", "activity"]
 
 TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_COLOR = range(-1, -6, -1)
 PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
@@ -21,6 +21,16 @@ _PHASE_PALETTE = (0, 1, 2, 7)
 """The palette's pink is passed over, as it is too like exposed time."""
 PALE = 2**20
 """Added to a palette index for a paler shade, by which a microbatch's forward pass differs from its backward one."""
+WAITING_COLOR, COPY_COLOR, HOST_COLOR, DELAY_COLOR = range(-20, -24, -1)
+KERNEL_COLOR = 0
+_TRACE_COLORS = {WAITING_COLOR: theme.WAITING, COPY_COLOR: theme.COPY, HOST_COLOR: theme.HOST, DELAY_COLOR: theme.DELAY}
+_BY_ACTIVITY = {
+    Activity.TRANSFER: TRANSFER_COLOR,
+    Activity.WAITING: WAITING_COLOR,
+    Activity.COPY: COPY_COLOR,
+    Activity.HOST: HOST_COLOR,
+    Activity.DELAY: DELAY_COLOR,
+}
 COMMUNICATION_COLORS = {
     TRANSFER_COLOR: theme.TRANSFER,
     COLLECTIVE_COLOR: theme.COLLECTIVE,
@@ -42,10 +52,13 @@ def task_colors(result: Result, lane: Ints, coloring: Coloring) -> Ints:
     elif coloring == "microbatch":
         colors = tasks.microbatch[lane] + PALE * (result.is_training & (graph.phases[ops] == Phase.FORWARD))
         colors[once_per_step(graph)[ops]] = NEUTRAL_COLOR
+    elif coloring == "activity":
+        colors = np.full(len(lane), KERNEL_COLOR)
     else:
         palette = np.array([partition.color for partition in result.project.plan.partitions])
         colors = palette[result.placement.partition_of[ops]]
-    colors[activity == Activity.TRANSFER] = TRANSFER_COLOR
+    for kind, color in _BY_ACTIVITY.items():
+        colors[activity == kind] = color
     if (collective := activity == Activity.COLLECTIVE).any():
         exchanges = graph.kinds.among(["AllToAll"])[ops[collective]]
         colors[collective] = np.where(exchanges, ALL_TO_ALL_COLOR, COLLECTIVE_COLOR)
@@ -59,6 +72,8 @@ def bar_color(index: int, tint: float = 0.0) -> QColor:
         return theme.partition_color(index, tint)
     if index in COMMUNICATION_COLORS:
         return COMMUNICATION_COLORS[index]
+    if index in _TRACE_COLORS:
+        return _TRACE_COLORS[index]
     if index == NEUTRAL_COLOR:
         return theme.mixed(theme.BORDER, theme.PAPER, tint / 2)
     return theme.partition_color(_PHASE_PALETTE[_FIRST_PHASE_COLOR - index], tint)

@@ -19,6 +19,7 @@ class Exposure:
     @classmethod
     def of(cls, timeline: Timeline, device: int) -> "Exposure":
         tasks = device_tasks(timeline, device)
+        tasks = tasks[(timeline.tasks.activity[tasks] == Activity.COMPUTE) | timeline.tasks.communicates[tasks]]
         computes = timeline.tasks.activity[tasks] == Activity.COMPUTE
         if computes.all():
             return cls(np.empty(0), np.empty(0))

@@ -9,7 +9,16 @@ from studio.ui.timeline.chart import Chart, Row, RowKind
 RULER_HEIGHT = 22
 CAPTION_WIDTH = 66
 DEVICE_PADDING = 3
-_ROW_HEIGHTS = {RowKind.PARTITIONS: 15, RowKind.LAYERS: 15, RowKind.OPS: 14, RowKind.COMMUNICATION: 12}
+_ROW_HEIGHTS = {
+    RowKind.PARTITIONS: 15,
+    RowKind.LAYERS: 15,
+    RowKind.OPS: 14,
+    RowKind.COMMUNICATION: 12,
+    RowKind.HOST: 12,
+}
+_LEAST_RANK_HEIGHT = 34
+"""Room for a rank's name, and a line below it."""
+_RANK_NAME_WIDTH, _STREAM_NAME_WIDTH = 70, 84
 _MEMORY_HEIGHT = 26
 _MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 3.6
 
@@ -41,6 +50,7 @@ class Band:
 class Layout:
     bands: tuple[Band, ...]
     gutter: int
+    caption_width: int = CAPTION_WIDTH
 
     @property
     def shows_memory(self) -> bool:
@@ -59,15 +69,17 @@ class Layout:
         return band, next((strip for strip in strips if strip.top <= y < strip.top + strip.height), None)
 
 
-def lay_out(chart: Chart, room: float, memory: bool | None = None) -> Layout:
+def lay_out(chart: Chart, room: float, memory: bool | None = None, hosts: bool = False) -> Layout:
     """Rows grow to use the height there is, within reason. Unless told, only a training step shows its `memory`."""
     tracks = chart.memory if (chart.result.is_training if memory is None else memory) else {}
+    shown = {device: rows if hosts else _without_hosts(rows) for device, rows in chart.devices.items()}
     padding = 2 * DEVICE_PADDING * len(chart.devices)
-    natural = sum(_ROW_HEIGHTS[row.kind] for rows in chart.devices.values() for row in rows)
+    natural = sum(_ROW_HEIGHTS[row.kind] for rows in shown.values() for row in rows)
     natural += _MEMORY_HEIGHT * len(tracks)
-    stretch = min(max((room - padding) / natural, 1.0), _MOST_STRETCH_OF_ONE_RANK if chart.ranks else _MOST_STRETCH)
+    most = _MOST_STRETCH_OF_ONE_RANK if chart.ranks or chart.trace else _MOST_STRETCH
+    stretch = min(max((room - padding) / natural, 1.0), most)
     bands, y = [], 0
-    for device, rows in chart.devices.items():
+    for device, rows in shown.items():
         top, strips = y, []
         y += DEVICE_PADDING
         for row in rows:
@@ -76,6 +88,15 @@ def lay_out(chart: Chart, room: float, memory: bool | None = None) -> Layout:
             y += strips[-1].height
         track = int(_MEMORY_HEIGHT * stretch) if device in tracks else 0
         y += track + DEVICE_PADDING
+        if chart.trace:
+            y = max(y, top + _LEAST_RANK_HEIGHT)
         bands.append(Band(device, top, y - top, tuple(strips), track))
+    if chart.trace:
+        return Layout(tuple(bands), _RANK_NAME_WIDTH + _STREAM_NAME_WIDTH + 18, _STREAM_NAME_WIDTH)
     names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
     return Layout(tuple(bands), int(min(max(names, 96 if chart.ranks else 76), 170)) + CAPTION_WIDTH + 18)
+
+
+def _without_hosts(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    """Unless there is nothing else."""
+    return tuple(row for row in rows if row.kind is not RowKind.HOST) or rows

@@ -6,8 +6,10 @@ from PySide6.QtGui import QColor, QPainter
 from studio.ui import theme
 from studio.ui.steps import PHASE_NAMES
 from studio.ui.text import draw_text, width_of
+from studio.ui.timeline import colors
 from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.colors import ALL_TO_ALL_COLOR, COLLECTIVE_COLOR, PALE, PHASE_COLORS, TRANSFER_COLOR, bar_color
+from studio.ui.timeline.layout import Layout
 from studio.ui.timeline.memory import PARTS
 from studio.ui.timeline.memory_painter import PART_COLORS
 
@@ -17,8 +19,10 @@ _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
 Entry = tuple[str, QColor | None]
 
 
-def entries(chart: Chart, shows_memory: bool = False) -> list[Entry]:
+def entries(chart: Chart, layout: Layout | None = None) -> list[Entry]:
     """An entry with no colour is a heading."""
+    if chart.trace:
+        return _trace_entries(chart, layout)
     plan = chart.result.project.plan
     kinds = {TRANSFER_COLOR: "transfer", ALL_TO_ALL_COLOR: "all-to-all"}
     kinds[COLLECTIVE_COLOR] = "other collective" if ALL_TO_ALL_COLOR in chart.colors else "collective"
@@ -34,8 +38,29 @@ def entries(chart: Chart, shows_memory: bool = False) -> list[Entry]:
         compute += [(f"#{turn}", bar_color(turn)) for turn in range(chart.result.project.settings.microbatches)]
     else:
         compute += [(part.name, bar_color(part.color)) for part in plan.partitions]
-    memory = _memory_entries(chart) if shows_memory else []
+    memory = _memory_entries(chart) if layout and layout.shows_memory else []
     return [*([("Communication:", None), *talk] if talk else []), *memory, ("Compute:", None), *compute]
+
+
+def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
+    """Only what the rows that are unfolded have."""
+    used = {color for band in layout.bands for strip in band.strips for color in strip.row.colors} if layout else ()
+    names = {
+        colors.KERNEL_COLOR: "compute",
+        COLLECTIVE_COLOR: "communication",
+        ALL_TO_ALL_COLOR: "all-to-all",
+        colors.WAITING_COLOR: "waiting for peers",
+        colors.COPY_COLOR: "copy",
+        colors.DELAY_COLOR: "unexplained delay",
+        colors.HOST_COLOR: "host work",
+    }
+    key: list[Entry] = [(name, bar_color(index, 0.3 * (index >= 0))) for index, name in names.items() if index in used]
+    computes = colors.KERNEL_COLOR in chart.colors
+    if computes and any(len(exposure.start) for exposure in chart.exposed.values()):
+        key.append(("exposed communication", theme.EXPOSED))
+    if chart.trace and chart.trace.reference:
+        key.append(("Pale: recorded. Below it: replayed.", None))
+    return key
 
 
 def _memory_entries(chart: Chart) -> list[Entry]:

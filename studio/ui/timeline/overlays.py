@@ -18,6 +18,7 @@ from studio.ui.timeline.painter import TimelinePainter
 
 _ADVICE = "Drag a layer onto another device  ·  Ctrl+wheel or W/S zooms  ·  Shift+drag or A/D pans"
 _ADVICE_FOR_ONE_RANK = "Drag a task along its row to reorder it  ·  Ctrl+wheel or W/S zooms"
+_ADVICE_FOR_A_TRACE = "Drag to select  ·  Ctrl+wheel or W/S zooms  ·  H shows host lanes"
 
 
 def previous_end(lanes: TimelinePainter, makespan: float) -> None:
@@ -87,9 +88,9 @@ def footer(lanes: TimelinePainter, box: QRectF, dragging: bool, is_target: bool)
             _highlight(painter, box.adjusted(1, 1, -1, -1))
         draw_text(painter, box, "Drop here for a new partition", theme.ACCENT, 0.5)
         return
-    entries = legend.entries(lanes.chart, lanes.layout.shows_memory)
+    entries = legend.entries(lanes.chart, lanes.layout)
     end = legend.paint_legend(painter, legend.wrapped(entries, box.width() - 16, 1), 8, box.top())
-    advice = _ADVICE_FOR_ONE_RANK if lanes.chart.ranks else _ADVICE
+    advice = _ADVICE_FOR_A_TRACE if lanes.chart.trace else _ADVICE_FOR_ONE_RANK if lanes.chart.ranks else _ADVICE
     if end + width_of(advice, 10) + 24 < box.width():
         draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.MUTED, 1, 10)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pyqtgraph.Qt.internals import PrimitiveArray
 from PySide6.QtCore import QLineF, QRectF, Qt
-from PySide6.QtGui import QPainter, QPen
+from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.model.arrays import NONE, Flags, Floats
 from studio.model.units import TIME
@@ -14,11 +14,19 @@ from studio.ui.text import draw_text, first_to_fit, width_of
 from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
 from studio.ui.timeline.chart import Chart, RowKind
 from studio.ui.timeline.colors import COMMUNICATION_COLORS, bar_color
-from studio.ui.timeline.layout import CAPTION_WIDTH, DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
+from studio.ui.timeline.layout import DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
 from studio.ui.timeline.memory_painter import paint_caption, paint_memory
+from studio.ui.timeline.occupancy import idle_columns
 from studio.ui.timeline.scale import TimeScale
 
-_TINTS = {RowKind.PARTITIONS: 0.0, RowKind.LAYERS: 0.55, RowKind.OPS: 0.3, RowKind.COMMUNICATION: 0.0}
+_TINTS = {
+    RowKind.PARTITIONS: 0.0,
+    RowKind.LAYERS: 0.55,
+    RowKind.OPS: 0.3,
+    RowKind.COMMUNICATION: 0.0,
+    RowKind.HOST: 0.0,
+}
+_REFERENCE_PALENESS = 0.5
 _LABEL_FROM = 12
 _EDGE = 3
 _SHORTEN_FROM = 60
@@ -58,8 +66,9 @@ class TimelinePainter:
             self.painter.drawLine(self.upright(time_us, self.area.top() + RULER_HEIGHT, lanes_end))
         for band in shown:
             self._gutter(band)
-            computing = next(strip for strip in band.strips if strip.row.kind is RowKind.OPS)
-            self._exposed(band, computing)
+            own = (strip for strip in band.strips if not strip.row.is_reference)
+            if computing := next((strip for strip in own if strip.row.kind is RowKind.OPS), None):
+                self._exposed(band, computing)
             for strip in band.strips:
                 self._strip(strip)
             if band.memory_height:
@@ -94,30 +103,42 @@ class TimelinePainter:
     def _background(self, band: Band) -> None:
         box = self.band_box(band)
         for strip in band.strips:
-            if strip.row.kind is RowKind.COMMUNICATION:
+            if self._is_shaded(strip):
                 self.painter.fillRect(
                     QRectF(self.scale.left, self._origin + strip.top, self.scale.width, strip.height - 1), theme.PANEL
                 )
         self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.BORDER)
 
-    def _gutter(self, band: Band) -> None:
-        result, left = self.chart.result, self.area.left() + 8
-        room = self.layout.gutter - CAPTION_WIDTH - 16
-        top = self._origin + band.top + DEVICE_PADDING
-        name = result.project.cluster.devices[band.device].name
-        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.INK, pixels=12, bold=True)
+    def _is_shaded(self, strip: Strip) -> bool:
+        return strip.row.is_reference if self.chart.trace else strip.row.kind is RowKind.COMMUNICATION
+
+    def _about(self, band: Band) -> tuple[str, list[tuple[str, QColor]]]:
+        """A band's name, and the lines below it."""
+        result, trace = self.chart.result, self.chart.trace
+        if trace:
+            lines = [("straggler", theme.WARNING)] if band.device == trace.straggler else []
+            return f"Rank {trace.ranks[band.device].number}", lines
         load = result.devices[band.device].load_us
-        lines = [f"load {TIME.format(load)}" if load else "idle"]
+        lines = [(f"load {TIME.format(load)}" if load else "idle", theme.MUTED)]
         if self.chart.ranks:
-            lines.append(f"one rank of {self.chart.ranks:,}")
+            lines.append((f"one rank of {self.chart.ranks:,}", theme.MUTED))
         elif load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
-            lines.append("bottleneck")
-        for number, line in enumerate(lines):
-            color = theme.WARNING if number and not self.chart.ranks else theme.MUTED
+            lines.append(("bottleneck", theme.WARNING))
+        return result.project.cluster.devices[band.device].name, lines
+
+    def _gutter(self, band: Band) -> None:
+        left = self.area.left() + 8
+        width = self.layout.caption_width
+        room = self.layout.gutter - width - 16
+        top = self._origin + band.top + DEVICE_PADDING
+        name, lines = self._about(band)
+        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.INK, pixels=12, bold=True)
+        for number, (line, color) in enumerate(lines):
             draw_text(self.painter, QRectF(left, top + 15 + 13 * number, room, 13), line, color, pixels=10)
         for strip in band.strips:
-            box = QRectF(self.scale.left - CAPTION_WIDTH - 6, self._origin + strip.top, CAPTION_WIDTH, strip.height - 1)
-            draw_text(self.painter, box, strip.row.caption, theme.MUTED, align=1, pixels=10)
+            box = QRectF(self.scale.left - width - 6, self._origin + strip.top, width, strip.height - 1)
+            color = theme.INK if self.chart.trace and not strip.row.is_reference else theme.MUTED
+            draw_text(self.painter, box, strip.row.caption, color, align=1, pixels=10)
 
     def _memory(self, band: Band) -> None:
         box, track = self.memory_box(band), self.chart.memory[band.device]
@@ -154,20 +175,29 @@ class TimelinePainter:
         self.painter.setPen(Qt.PenStyle.NoPen)
         for color in set(colors.tolist()):  # At a high density, a lone transfer of one column would be too faint.
             same = gapped.where(colors == color)
-            self.painter.setBrush(bar_color(color, _TINTS[row.kind]))
+            fill = bar_color(color, _TINTS[row.kind])
+            self.painter.setBrush(theme.mixed(fill, theme.PAPER, _REFERENCE_PALENESS) if row.is_reference else fill)
             self._draw(
                 same.left,
                 np.maximum(same.right - same.left, float(color in COMMUNICATION_COLORS)),
                 top,
                 strip.height - 1,
             )
+        if self.chart.trace:
+            self._veil_idle(strip)
         self._pins(strip, bars)
         self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
         if self.marks is not None:
             marked = bars.where(self.chart.marked(row, bars.index, self.marks))
             self.outline(strip, marked.joined(np.zeros(len(marked.index), bool)), QPen(theme.INK, 1.6))
-        if self.task != NONE and row.kind in (RowKind.OPS, RowKind.COMMUNICATION):
+        if self.task != NONE and row.kind not in (RowKind.PARTITIONS, RowKind.LAYERS) and not row.is_reference:
             self.outline(strip, bars.where(row.first[bars.index] == self.task), QPen(theme.ACCENT, 2.4))
+
+    def _veil_idle(self, strip: Strip) -> None:
+        left, idle = idle_columns(strip.row, self.scale, self.density)
+        self.painter.setBrush(theme.translucent(theme.PAPER, 0.7))
+        height = np.minimum(np.round(idle * (strip.height - 1)), strip.height - _EDGE)
+        self._draw(left, np.full(len(left), 1 / self.density), self._origin + strip.top, height)
 
     def _labels(self, strip: Strip, bars: Bars) -> None:
         row, top = strip.row, self._origin + strip.top
@@ -176,7 +206,7 @@ class TimelinePainter:
             room, choices = right - left - 4, self.chart.labels(row, bar)
             label = first_to_fit(choices, room, pixels)
             if label or room >= _SHORTEN_FROM:
-                color = theme.PAPER if row.color[bar] in COMMUNICATION_COLORS else theme.INK
+                color = theme.PAPER if row.color[bar] in COMMUNICATION_COLORS and not row.is_reference else theme.INK
                 draw_text(
                     self.painter,
                     QRectF(left + 1.5, top, room, strip.height - 1),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PySide6.QtCore import QPoint, QPointF, QRect, QRectF, Qt
+from PySide6.QtCore import QPoint, QPointF, QRect, QRectF, Qt, Signal
 from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QFrame, QToolTip
 
@@ -44,6 +44,8 @@ class Hit:
 
 
 class TimelineView(QAbstractScrollArea):
+    hosts_changed = Signal(bool)
+
     def __init__(self, document: Document, dragging: Dragging) -> None:
         super().__init__()
         self.span = Span()
@@ -58,7 +60,10 @@ class TimelineView(QAbstractScrollArea):
         self._dragging = False
         self.memory: bool | None = None
         """Whether the user has switched the memory tracks on or off."""
+        self.hosts = False
+        """Whether a trace's host lanes are unfolded."""
         self._scrubbed: int = NONE
+        self._step: int | None = None
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setMinimumHeight(140)
         self.setAccessibleName("Timeline")
@@ -86,7 +91,7 @@ class TimelineView(QAbstractScrollArea):
         return RULER_HEIGHT + layout_y - self.verticalScrollBar().value()
 
     def fit(self) -> None:
-        self.show_span(Span.whole(self.chart.result.timeline.makespan if self.chart else 0.0))
+        self.show_span(Span.whole(self.chart.end_us if self.chart else 0.0))
 
     @property
     def shows_memory(self) -> bool:
@@ -96,6 +101,13 @@ class TimelineView(QAbstractScrollArea):
         self.memory = not self.shows_memory
         self._lay_out()
         self.viewport().update()
+
+    def show_hosts(self, shown: bool) -> None:
+        if shown != self.hosts:
+            self.hosts = shown
+            self._lay_out()
+            self.viewport().update()
+            self.hosts_changed.emit(shown)
 
     def zoom(self, factor: float) -> None:
         """Around the pointer if it is over the lanes, else around the middle."""
@@ -178,7 +190,7 @@ class TimelineView(QAbstractScrollArea):
             )
             self._backdrop.draw(lanes)
             painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
-            if document.previous:
+            if document.previous and not self.chart.trace:
                 overlays.previous_end(lanes, document.previous.timeline.makespan)
             if self._hover.strip and self._hover.bar != NONE:
                 overlays.hovered_bar(lanes, self._hover.strip, self._hover.bar)
@@ -206,6 +218,8 @@ class TimelineView(QAbstractScrollArea):
             if hit.moment:
                 self._scrubbed = hit.moment.device
                 self._scrub(point.x())
+            elif self._document.is_trace and not hit.in_gutter:
+                self._sweep = (point, point)  # Nothing can be moved, so a drag from a bar selects too.
             elif selection := self._selection_of(hit):
                 self._grip.press(event, selection)
             else:
@@ -230,7 +244,10 @@ class TimelineView(QAbstractScrollArea):
         self._grip.release()
         self._scrubbed = NONE
         sweep, self._sweep, self._pan_from = self._sweep, None, None
-        if sweep:
+        if sweep and self._document.is_trace and abs(sweep[1].x() - sweep[0].x()) < QApplication.startDragDistance():
+            clicked, held = self._selection_of(self.hit(sweep[0])) or Selection(), self._document.selection
+            self._document.select(held.toggled(clicked) if event.modifiers() & ADDING_KEYS else clicked)
+        elif sweep:
             swept = self._swept(QRectF(*sweep).normalized())
             kept = self._document.selection.ops if event.modifiers() & ADDING_KEYS else swept.ops
             self._document.select(Selection(np.union1d(kept, swept.ops)))
@@ -295,6 +312,7 @@ class TimelineView(QAbstractScrollArea):
 
     def _start_afresh(self) -> None:
         self.memory = None
+        self.show_hosts(False)
         self.verticalScrollBar().setValue(0)
         self.fit()
 
@@ -314,12 +332,13 @@ class TimelineView(QAbstractScrollArea):
     def _changed(self) -> None:
         self._lay_out()
         if self.chart:
-            self.show_span(self.span.after_edit(self.chart.result.timeline.makespan))
+            step, self._step = self._step, self.chart.result.project.settings.step
+            self.show_span(self.span.after_edit(self.chart.end_us)) if step == self._step else self.fit()
 
     def _lay_out(self) -> None:
         if self.chart:
             room = self._lanes_bottom() - RULER_HEIGHT
-            self.rows, self._hover = lay_out(self.chart, room, self.memory), Hit()
+            self.rows, self._hover = lay_out(self.chart, room, self.memory, self.hosts), Hit()
             self.verticalScrollBar().setRange(0, max(self.rows.height - room, 0))
             self.verticalScrollBar().setPageStep(room)
             self.verticalScrollBar().setSingleStep(16)
@@ -341,6 +360,12 @@ class TimelineView(QAbstractScrollArea):
         devices = [
             b.device for b in bands if self.y_of(b.top) < box.bottom() and self.y_of(b.top + b.height) > box.top()
         ]
+        if self.chart.trace:
+            strips = (strip for band in bands for strip in band.strips)
+            rows = [
+                s.row for s in strips if self.y_of(s.top) <= box.bottom() and self.y_of(s.top + s.height) > box.top()
+            ]
+            return self.chart.selection_in_rows(rows, self.scale.time(box.left()), self.scale.time(box.right()))
         return self.chart.selection_within(devices, self.scale.time(box.left()), self.scale.time(box.right()))
 
     def _hover_over(self, event: QMouseEvent) -> None:
@@ -348,9 +373,12 @@ class TimelineView(QAbstractScrollArea):
         if hit == self._hover:
             return
         self._hover, selection = hit, self._selection_of(hit)
-        self.viewport().setCursor(Qt.CursorShape.OpenHandCursor if selection else Qt.CursorShape.ArrowCursor)
+        grabs = selection and not self._document.is_trace
+        self.viewport().setCursor(Qt.CursorShape.OpenHandCursor if grabs else Qt.CursorShape.ArrowCursor)
         self.viewport().update()
         tip = facts_html(*facts.in_brief(self.chart.result, selection)) if selection and self.chart else ""
+        if self.chart and hit.strip and hit.strip.row.is_reference and hit.bar != NONE:
+            tip = facts_html(*facts.of_task(self.chart.result_of(hit.strip.row), int(hit.strip.row.first[hit.bar])))
         if hit.moment and self.chart:
             self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
             parts = self.chart.memory[hit.moment.device].parts_at(hit.moment.time_us)

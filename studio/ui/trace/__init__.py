@@ -1,0 +1,1 @@
+"""The Trace tab, and what the window says about a trace."""

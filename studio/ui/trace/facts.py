@@ -1,0 +1,102 @@
+"""What the inspector and the tooltips say about a trace, which has no tensors, weights or partitions."""
+
+import numpy as np
+
+from studio.model.arrays import NONE, Ints
+from studio.model.errors import counted, listing
+from studio.model.result import Result
+from studio.model.timeline import Activity
+from studio.model.units import BANDWIDTH, SIZE, TIME
+from studio.ui.selection import Selection
+from studio.ui.steps import rank_numbers
+from studio.ui.timeline.exposure import Exposure
+
+Sheet = tuple[str, list[tuple[str, str]]]
+
+MAX_NAME_LENGTH = 300
+_ACTIVITIES = {
+    Activity.COMPUTE: "Compute",
+    Activity.COLLECTIVE: "Comm",
+    Activity.WAITING: "Waiting",
+    Activity.COPY: "Copy",
+    Activity.HOST: "Host work",
+    Activity.DELAY: "Delay",
+}
+
+
+def of_selection(result: Result, selection: Selection) -> Sheet:
+    if selection.task != NONE:
+        return of_task(result, selection.task)
+    if selection.device != NONE:
+        return _of_rank(result, selection.device)
+    return _of_ops(result, selection.ops) if len(selection.ops) else _of_trace(result)
+
+
+def of_task(result: Result, task: int) -> Sheet:
+    timeline, tasks, project = result.timeline, result.timeline.tasks, result.project
+    start, end, device = float(timeline.start[task]), float(timeline.end[task]), int(tasks.device[task])
+    stream, op = tasks.slots[tasks.stream[task] % len(tasks.slots)], int(tasks.op[task])
+    is_collective, source = tasks.activity[task] == Activity.COLLECTIVE, int(result.origin[op])
+    facts = [
+        ("Kind", result.task_kind(task) if is_collective else _ACTIVITIES.get(tasks.activity[task], "Transfer")),
+        ("Time", f"{TIME.format(end - start)}, {'recorded' if project.is_as_recorded else 'simulated'}"),
+        ("Start", TIME.format(start)),
+        ("On", f"rank {rank_numbers(project)[device]}, {stream}"),
+    ]
+    recording = project.recording
+    if recording and not project.is_as_recorded and result.task_name(task) == project.graph.names[source]:
+        facts.insert(2, ("Recorded", TIME.format(recording.end[source] - recording.start[source])))
+    if is_collective:
+        facts.append(("Size", SIZE.format(tasks.bytes[task]) if tasks.bytes[task] else "not recorded"))
+    if tasks.communicates[task]:
+        exposed = Exposure.of(timeline, device).within(start, end)
+        facts.append(("Exposed", TIME.format(exposed) if exposed else "none: compute hides it"))
+    cause = int(timeline.waited_for[task])
+    while cause != NONE and not tasks.duration[cause]:
+        cause = int(timeline.waited_for[cause])
+    if cause != NONE:
+        facts.append(("Waited for", f"{result.task_name(cause)} on rank {rank_numbers(project)[tasks.device[cause]]}"))
+    if recording and recording.labels[source] not in result.task_name(task):
+        facts.append(("Full name", _shortened(recording.labels[source])))
+    return result.task_name(task), facts
+
+
+def _of_trace(result: Result) -> Sheet:
+    project, tasks = result.project, result.timeline.tasks
+    ranks, recording = rank_numbers(project), project.recording
+    facts = [("Ranks", f"{len(ranks):,}" + (f" of {recording.world_size:,}" if recording else ""))]
+    if recording:
+        facts.append(("Steps", listing((f"#{step}" for step in recording.steps), most=6) or "no markers"))
+    facts.append(("Tasks", f"{tasks.is_device_work.sum():,} on devices"))
+    if project.graph.is_collective.any():
+        facts.append(("Link", BANDWIDTH.format(project.cluster.link.bandwidth)))
+    return result.graph.name, facts
+
+
+def _of_rank(result: Result, device: int) -> Sheet:
+    figures = result.devices[device]
+    return f"Rank {rank_numbers(result.project)[device]}", [
+        ("Compute", TIME.format(figures.compute_us)),
+        ("Comm", f"{TIME.format(figures.comm_us)}, {TIME.format(figures.exposed_comm_us)} exposed"),
+    ]
+
+
+def _of_ops(result: Result, ops: Ints) -> Sheet:
+    """As far as they run in the step that is shown."""
+    timeline, tasks, project = result.timeline, result.timeline.tasks, result.project
+    own = np.flatnonzero(np.isin(result.origin[tasks.op], ops))
+    if len(own) == 1:
+        return of_task(result, int(own[0]))
+    length, activity = timeline.end[own] - timeline.start[own], tasks.activity[own]
+    facts = [
+        (title, TIME.format(length[activity == kind].sum())) for kind, title in _ACTIVITIES.items() if kind in activity
+    ]
+    if ranks := [str(rank_numbers(project)[device]) for device in np.unique(tasks.device[own])]:
+        facts.append(("Ranks" if len(ranks) > 1 else "Rank", listing(ranks, most=8)))
+    if project.recording and len(np.unique(project.recording.labels.codes[ops])) == 1:
+        facts.append(("Name", _shortened(project.recording.labels[int(ops[0])])))
+    return counted(len(own), "task"), facts
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}…"

@@ -1,0 +1,88 @@
+"""All that the window tells about a trace, gathered on the worker."""
+
+from dataclasses import dataclass, replace
+
+from studio.engine.evaluate import evaluate
+from studio.engine.trace.comparison import baseline, has_what_ifs
+from studio.engine.trace.diagnosis import Diagnosis, diagnose, path_shares
+from studio.engine.trace.kernels import KernelRow, kernel_table
+from studio.engine.trace.scaling import ACTIVITY_TARGETS
+from studio.formats.named_devices import named_cluster
+from studio.model.cluster import Cluster
+from studio.model.project import Project
+from studio.model.result import DeviceFigures, Result
+from studio.ui.steps import rank_numbers
+from studio.workflow.trace_report import waiting_and_idle_us
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    figures: DeviceFigures
+    waiting_us: float
+    idle_us: float
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    result: Result
+    reference: Result | None
+    """The recording, while a replay is shown."""
+    replayed_us: float
+    """With no what-if."""
+    what_if_us: float | None
+    diagnosis: Diagnosis | None
+    """None for a format that records no times."""
+    path_shares: dict[str, float]
+    """Of the critical path of the replay that is shown, with its what-ifs, or else of the plain one."""
+    ranks: tuple[Rank, ...]
+    kernels: list[KernelRow]
+    targets: frozenset[str]
+    """The kinds of work that there are to scale."""
+    has_buckets: bool
+
+    @classmethod
+    def of(cls, result: Result) -> "Findings":
+        project = result.project
+        if project.recording:
+            plain, is_changed = baseline(project), has_what_ifs(project)
+        else:
+            plain = replace(project, settings=replace(project.settings, scales=()), cluster=plain_cluster(project))
+            is_changed = (plain.settings, plain.cluster) != (project.settings, project.cluster)
+        replayed = evaluate(plain) if is_changed or project.is_as_recorded else result
+        reference = None
+        if project.recording and project.settings.replay:
+            reference = evaluate(replace(plain, settings=replace(plain.settings, replay=False)))
+        activities = replayed.timeline.tasks.activity
+        return cls(
+            result,
+            reference,
+            replayed.makespan_us,
+            result.makespan_us if is_changed and not project.is_as_recorded else None,
+            diagnose(project, replayed) if project.recording else None,
+            path_shares((replayed if project.is_as_recorded else result).timeline),
+            tuple(
+                Rank(number, result.devices[device], *waiting_and_idle_us(result, device))
+                for device, number in enumerate(rank_numbers(project))
+            ),
+            kernel_table(result),
+            frozenset(what for what, activity in ACTIVITY_TARGETS.items() if activity in activities),
+            bool(project.recording and project.graph.having("gradients").any()),
+        )
+
+    @property
+    def bound(self) -> str:
+        return max(("compute", "communication", "host"), key=self.path_shares.__getitem__)
+
+    @property
+    def straggler(self) -> int | None:
+        """Its position among the ranks."""
+        found = self.diagnosis
+        return found.ranks.index(found.straggler.rank) if found and found.straggler else None
+
+
+def plain_cluster(project: Project) -> Cluster:
+    """With the link that the trace was recorded on, or else the one that it gets on opening."""
+    if project.recording:
+        return baseline(project).cluster
+    return replace(project.cluster, link=named_cluster(["rank"]).link)

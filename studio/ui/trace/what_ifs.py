@@ -1,0 +1,163 @@
+"""Asking what-ifs of a trace, and the list of those that are in force."""
+
+from functools import partial
+
+from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QLineEdit, QPushButton, QToolButton, QVBoxLayout, QWidget
+
+from studio.engine.outline import describe
+from studio.formats.devices import positive
+from studio.model.errors import InputError, counted
+from studio.model.options import options_of
+from studio.model.project import Settings
+from studio.model.scale import MAX_FACTOR, RANK_PREFIX, Scale
+from studio.model.units import BANDWIDTH
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.fields import choice_box, with_unit
+from studio.ui.panels.listing import ROW_HEIGHT, Listing
+from studio.ui.text import plain_label, sentence, tooltip
+from studio.ui.trace import edits
+from studio.ui.trace.buckets import BucketSweeping
+from studio.ui.trace.findings import Findings
+
+PATTERN, SELECTION, LINK, BUCKET = "pattern", "selection", "link", "bucket"
+_FACTOR_TIP = "A factor on the time: 0.5 is twice as fast."
+_USUAL_FACTOR, _USUAL_BUCKET = "0.5", "25 MiB"
+
+
+class WhatIfs(QWidget):
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._document = document
+        self.buckets = BucketSweeping(document, self)
+        self.what, self.value, self.pattern = choice_box({}), QLineEdit(), QLineEdit()
+        self.add, self.sweep = QPushButton("Apply"), QPushButton("Sweep Bucket Size…")
+        self.listed = Listing("What-ifs", ("What", "Value", ""), "Choose what to change, and Apply.")
+        self._times = plain_label("time ×", theme.MUTED)
+        self._takes = ""
+        self._arrange()
+        self.what.currentIndexChanged.connect(self._show_fields)
+        for signal in (self.add.clicked, self.value.returnPressed, self.pattern.returnPressed):
+            signal.connect(self._apply)
+        self.sweep.clicked.connect(self.buckets.show)
+
+    def show_findings(self, findings: Findings) -> None:
+        self._offer(findings)
+        self.sweep.setVisible(findings.has_buckets)
+        self.listed.clear()
+        project = findings.result.project
+        for what_if in edits.what_ifs(project):
+            item = self.listed.add_row((sentence(what_if.title), what_if.value, ""))
+            if project.is_as_recorded:
+                item.setDisabled(True)
+                item.setToolTip(0, tooltip("Tick Replay to see its effect."))
+            remove = QToolButton(autoRaise=True)
+            remove.setText("✕")
+            remove.setFixedSize(ROW_HEIGHT, ROW_HEIGHT)
+            remove.setToolTip("Remove")
+            remove.setAccessibleName(f"Remove {what_if.title}")
+            remove.clicked.connect(partial(edits.remove, self._document, what_if))
+            self.listed.setItemWidget(item, 2, remove)
+
+    def propose(self, what: str) -> None:
+        self.what.setCurrentIndex(self.what.findData(what))
+        self.value.setFocus()
+        self.value.selectAll()
+
+    def _arrange(self) -> None:
+        self.what.setAccessibleName("What to change")
+        self.what.setMaxVisibleItems(20)
+        self.value.setAccessibleName("Value")
+        self.pattern.setAccessibleName("Kernel name")
+        self.pattern.setPlaceholderText("Part of a name, such as gemm")
+        self.pattern.setToolTip(tooltip("Case is ignored, and * stands for anything."))
+        self.listed.setHeaderHidden(True)
+        self.listed.header().setMinimumSectionSize(ROW_HEIGHT)
+        self.listed.setMinimumHeight(2 * ROW_HEIGHT)
+        heading, amount = plain_label("What if"), QHBoxLayout()
+        heading.setFont(theme.font(12, bold=True))
+        amount.addWidget(self.value, 1)
+        amount.addWidget(self.add)
+        form = QGridLayout()
+        form.addWidget(heading, 0, 0)
+        form.addWidget(self.what, 0, 1)
+        form.addWidget(self.pattern, 1, 1)
+        form.addWidget(self._times, 2, 0)
+        form.addLayout(amount, 2, 1)
+        form.setColumnStretch(1, 1)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
+        column.addLayout(form)
+        column.addWidget(self.listed, 1)
+        column.addWidget(self.sweep)
+
+    def _offer(self, findings: Findings) -> None:
+        """Only what this trace has."""
+        titles = {what: title for what, title in edits.TARGET_TITLES.items() if what in findings.targets}
+        titles |= {PATTERN: "Kernels by name", SELECTION: "The selection"}
+        titles |= {LINK: "Link bandwidth"} if "comm" in findings.targets else {}
+        titles |= {BUCKET: "DDP bucket size"} if findings.has_buckets else {}
+        if len(findings.ranks) > 1:
+            titles |= {f"{RANK_PREFIX}{rank.number}": f"Rank {rank.number}" for rank in findings.ranks}
+        if list(titles) != [self.what.itemData(at) for at in range(self.what.count())]:
+            with QSignalBlocker(self.what):
+                self.what.clear()
+                for what, title in titles.items():
+                    self.what.addItem(title, what)
+            self._show_fields()
+
+    def _show_fields(self) -> None:
+        what, result = self.what.currentData(), self._document.result
+        self.pattern.setVisible(what == PATTERN)
+        takes = "to" if what in (LINK, BUCKET) else "time ×"
+        if what == LINK and result:
+            self.value.setText(BANDWIDTH.format(result.project.cluster.link.bandwidth))
+            self.value.setToolTip(tooltip("Transfers change in proportion; waiting for peers does not."))
+        elif what == BUCKET:
+            self.value.setText(_USUAL_BUCKET)
+            self.value.setToolTip(tooltip("DDP's bucket_cap_mb."))
+        elif takes != self._takes:
+            self.value.setText(_USUAL_FACTOR)
+            self.value.setToolTip(tooltip(_FACTOR_TIP))
+        self._takes = takes
+        self._times.setText(takes)
+
+    def _apply(self) -> None:
+        document, what, text = self._document, self.what.currentData(), self.value.text().strip()
+        if document.result is None:
+            return
+        try:
+            if what == LINK:
+                now = document.result.project.cluster.link.bandwidth
+                edits.change_link(document, positive(BANDWIDTH, with_unit(text, BANDWIDTH, now)))
+            elif what == BUCKET:
+                size = options_of(Settings)["bucket"].parse(f"{text} MiB" if text[-1:].isdigit() else text)
+                edits.change_bucket(document, size)
+            else:
+                edits.scale_times(document, self._scale(what, _factor(text)))
+        except InputError as error:
+            document.failed.emit(sentence(str(error)))
+
+    def _scale(self, what: str, factor: float) -> Scale:
+        if what == PATTERN:
+            if not (pattern := self.pattern.text().strip()):
+                raise InputError("type a part of the kernels' name first.")
+            # The star keeps a name such as "copy" from meaning the whole class.
+            return Scale(f"*{pattern.strip('*')}*", factor)
+        if what != SELECTION:
+            return Scale(what, factor)
+        ops, result = self._document.selection.ops, self._document.result
+        if not len(ops) or result is None:
+            raise InputError("select tasks on the timeline, or kernels in the table, first.")
+        graph = result.project.graph
+        title = describe(graph, ops) if len(ops) == 1 else counted(len(ops), "selected task")
+        return Scale(title, factor, tuple(graph.names[op] for op in ops.tolist()))
+
+
+def _factor(text: str) -> float:
+    try:
+        return Scale.parse(f"time={text.strip('x× ')}").factor
+    except InputError as error:
+        raise InputError(f"'{text}' is not a factor from 0 to {MAX_FACTOR:,.0f}. {_FACTOR_TIP}") from error

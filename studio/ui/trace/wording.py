@@ -1,0 +1,101 @@
+"""A trace's findings in words, for the headline and for exported images."""
+
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.figures import Reading, change_between
+from studio.ui.trace.findings import Findings
+
+TRUSTED_ERROR = 0.02
+NOTABLE_DELAY_SHARE = 0.05
+_SPAN = "From the first device event to the last"
+
+
+def readings(findings: Findings) -> tuple[Reading, ...]:
+    """One for each tile of the headline."""
+    shown = "recorded" if findings.result.project.is_as_recorded else "simulated"
+    return (
+        _recorded(findings),
+        _replayed(findings),
+        _what_if(findings),
+        Reading(
+            "Exposed comm",
+            "Communication while the device computes nothing, on the rank where there is most.",
+            TIME.format(findings.result.exposed_comm_us),
+            (shown if findings.what_if_us is None else "with the what-ifs", theme.MUTED),
+        ),
+        Reading(
+            "Bound by",
+            "What most of the replay's critical path is made of: host work, compute or communication.",
+            findings.bound.replace("communication", "comm").capitalize(),
+            (f"{findings.path_shares[findings.bound]:.0%} of the path", theme.MUTED),
+        ),
+    )
+
+
+def subject(findings: Findings) -> str:
+    project = findings.result.project
+    step = f"step {project.settings.step} " if project.settings.step is not None else ""
+    if project.recording is None:
+        return "simulated"
+    return step + ("as recorded" if project.is_as_recorded else "replayed below its recording")
+
+
+def caption(findings: Findings) -> list[str]:
+    """For a picture, which has no headline beside it."""
+    told = [each for each in readings(findings) if each.value != "–"]
+    parts = [f"{each.title} {each.value}" + (f" ({each.remark[0]})" if each.remark else "") for each in told]
+    return parts + ([f"Drawn from {found.scope}"] if (found := findings.diagnosis) and found.scope else [])
+
+
+def verdict(findings: Findings) -> str:
+    found = findings.diagnosis
+    shares = ", ".join(
+        f"{share:.0%} {'unexplained delays' if name == 'delay' else name}"
+        for name, share in sorted(findings.path_shares.items(), key=lambda each: -each[1])
+        if share >= 0.005
+    )
+    parts = [f"The critical path is {shares}." if shares else "Nothing takes any time."]
+    if found and (late := found.straggler):
+        parts.append(f"Rank {late.rank} is the straggler: the others wait {TIME.format(late.cost_us)} for it.")
+    elif found and len(found.ranks) > 1:
+        parts.append("No rank stands out as a straggler.")
+    return " ".join(parts)
+
+
+def doubts(findings: Findings) -> list[str]:
+    """Why the answers should be trusted less."""
+    found, told = findings.diagnosis, []
+    if found is None:
+        return ["The file has no start times, so there is no recording to check the simulation against."]
+    if found.scope:
+        told.append(f"Drawn from {found.scope}: communication includes waiting for ranks that are not here.")
+    if found.delay_share >= NOTABLE_DELAY_SHARE:
+        told.append(f"Delays that nothing in the trace explains are {found.delay_share:.1%} of the plain replay.")
+    if abs(found.error) > TRUSTED_ERROR:
+        told.append(f"The replay is {abs(found.error):.1%} off the recording, so take what-ifs as rough.")
+    return told
+
+
+def _recorded(findings: Findings) -> Reading:
+    meaning, step = f"{_SPAN}, as the profiler saw it.", findings.result.project.settings.step
+    if findings.diagnosis is None:
+        return Reading("Recorded", meaning, "–")
+    remark = "whole trace" if step is None else f"step {step}"
+    return Reading("Recorded", meaning, TIME.format(findings.diagnosis.recorded_us), (remark, theme.MUTED))
+
+
+def _replayed(findings: Findings) -> Reading:
+    value = TIME.format(findings.replayed_us)
+    if findings.diagnosis is None:
+        return Reading("Simulated", "When all ranks are done, with no what-if.", value)
+    error = findings.diagnosis.error
+    remark = f"error {error:+.2%}".replace("-", "−"), theme.MUTED if abs(error) <= TRUSTED_ERROR else theme.WARNING
+    return Reading("Replayed", f"{_SPAN}, simulated from the dependencies with no what-if.", value, remark)
+
+
+def _what_if(findings: Findings) -> Reading:
+    meaning = f"{_SPAN}, with the what-ifs. Below it: the change against the plain replay."
+    if findings.what_if_us is None:
+        return Reading("What if", meaning, "–")
+    change = change_between(findings.replayed_us, findings.what_if_us)
+    return Reading("What if", meaning, TIME.format(findings.what_if_us), change)

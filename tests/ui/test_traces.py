@@ -1,0 +1,231 @@
+import threading
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QImage
+from PySide6.QtTest import QTest
+
+from studio.model.timeline import Activity
+from studio.ui import files
+from studio.ui.timeline import legend
+from studio.ui.timeline.chart import RowKind
+from studio.ui.timeline.occupancy import idle_columns
+from studio.ui.timeline.rows import Row
+from studio.ui.timeline.scale import TimeScale
+from studio.ui.trace.buckets import BucketDialog
+from tests.formats import test_chakra as chakra
+from tests.support.kineto import Job, write_job
+from tests.ui import driver
+
+JOB = Job(slow_rank=1)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_job(tmp_path / "job", JOB)
+
+
+@pytest.fixture
+def traced(empty_window, folder):
+    driver.drop_files(empty_window, folder)
+    return empty_window
+
+
+def headline(window):
+    return {tile.reading.title: tile.reading for tile in window.headline.tiles}
+
+
+def remarks(window):
+    problems = window.headline.problems
+    return " ".join(problems.item(row).text() for row in range(problems.count()))
+
+
+def captions(window, rank=0):
+    return [strip.row.caption for strip in window.timeline.rows.bands[rank].strips]
+
+
+def first_bar(window, rank=0, position=0):
+    view = window.timeline
+    strip = view.rows.bands[rank].strips[position]
+    x, y = view.scale.x((strip.row.start[0] + strip.row.end[0]) / 2), view.y_of(strip.top + strip.height / 2)
+    return view.viewport().mapTo(window, QPoint(int(x), int(y)))
+
+
+def tick(window, box):
+    driver.click(window, box.mapTo(window, QPoint(8, box.height() // 2)))
+
+
+def ask(window, what, value):
+    panel = window.trace.what_ifs
+    assert panel.what.findData(what) >= 0
+    panel.what.setCurrentIndex(panel.what.findData(what))
+    panel.value.setText(value)
+    driver.click_on(window, panel.add)
+
+
+def click_kernel(window, part):
+    table = window.trace.kernels
+    row = next(row for row, kernel in enumerate(table.listed.kernels) if part in kernel.name)
+    driver.click(window, table.viewport().mapTo(window, table.visualRect(table.listed.index(row, 0)).center()))
+    return table.listed.kernels[row]
+
+
+def test_a_folder_opens_as_recorded_with_the_error_and_the_straggler(traced):
+    project = traced.document.result.project
+    assert project.is_as_recorded and project.settings.microbatches == 1
+    assert traced.trace.isVisible() and not traced.tree.isVisible() and not traced.settings.isVisible()
+    assert [captions(traced, rank) for rank in (0, 1)] == [["stream 7", "stream 20"]] * 2
+    assert headline(traced)["Replayed"].remark[0].startswith("error") and headline(traced)["What if"].value == "–"
+    assert "Rank 1 is the straggler" in remarks(traced) and "plan" not in remarks(traced)
+    assert traced.trace.overview.ranks.topLevelItem(1).text(0) == "1  straggler"
+    key = [name for name, _ in legend.entries(traced.timeline.chart, traced.timeline.rows)]
+    assert {"compute", "communication", "waiting for peers"} <= set(key) and "host work" not in key
+
+
+def test_one_rank_of_many_is_labelled(empty_window, folder):
+    driver.drop_files(empty_window, folder / "worker1.json")
+    assert "one rank of 2" in remarks(empty_window)
+
+
+def test_host_lanes_steps_and_the_replay_are_views_and_not_unsaved_work(traced):
+    overview, whole_us = traced.trace.overview, traced.timeline.span.limit
+    tick(traced, overview.hosts)
+    assert traced.timeline.rows.bands[0].strips[-1].row.kind is RowKind.HOST
+    driver.press(traced, Qt.Key.Key_H)
+    assert not overview.hosts.isChecked()
+    tick(traced, overview.replay)
+    assert captions(traced) == ["recorded", "stream 7", "recorded", "stream 20"]
+    driver.press(traced, Qt.Key.Key_BracketRight)
+    assert overview.step.currentText() == "Step 10" and traced.timeline.span.limit < 0.6 * whole_us
+    driver.click(traced, first_bar(traced))
+    assert "gemm" in traced.inspector.toPlainText() and not traced.document.modified
+
+
+def test_tasks_can_be_selected_but_not_moved(traced):
+    project = traced.document.result.project
+    driver.click(traced, first_bar(traced))
+    assert "gemm<float, 128>" in traced.inspector.toPlainText()
+    driver.drag(traced, first_bar(traced), first_bar(traced, rank=1) + QPoint(200, 0))
+    driver.drag(traced, driver.lane(traced, 0), driver.lane(traced, 1))
+    assert traced.document.result.project is project and len(traced.document.selection.ops) > 2
+    for path in (("Edit", "Move to Device"), ("Partition", "Optimize"), ("Schedule", "Training"), ("Devices", "Add")):
+        assert not driver.action(traced, *path).isEnabled()
+
+
+def test_kernels_sort_select_and_scale(traced):
+    table, header = traced.trace.kernels, traced.trace.kernels.horizontalHeader()
+    gemm = click_kernel(traced, "gemm")
+    assert np.array_equal(traced.document.selection.ops, gemm.ops)
+    driver.click(traced, header.mapTo(traced, QPoint(header.sectionViewportPosition(1) + 15, 8)))
+    counts = [kernel.count for kernel in table.listed.kernels]
+    assert counts == sorted(counts, reverse=True) and table.chosen() == [gemm]
+    ask(traced, "selection", "0.5")
+    assert table.chosen()[0].total_us == pytest.approx(gemm.total_us / 2)
+    driver.press(traced, Qt.Key.Key_Escape)
+    assert not table.chosen()
+
+
+@pytest.mark.parametrize(
+    ("what", "value", "mark"),
+    [
+        ("compute", "0.5", "▼"),
+        ("comm", "4", "▲"),
+        ("rank:0", "3", "▲"),
+        ("link", "0.5 GB/s", "▲"),
+        ("bucket", "50", "▲"),
+    ],
+)
+def test_a_what_if_shows_its_change_and_can_be_removed_and_undone(traced, what, value, mark):
+    plain, listed = headline(traced)["Replayed"].value, traced.trace.what_ifs.listed
+    ask(traced, what, value)
+    assert headline(traced)["What if"].remark[0].startswith(mark) and headline(traced)["Replayed"].value == plain
+    assert listed.topLevelItemCount() == 1 and traced.document.modified
+    driver.click_on(traced, listed.itemWidget(listed.topLevelItem(0), 2))
+    assert headline(traced)["What if"].value == "–" and not listed.topLevelItemCount()
+    driver.trigger(traced, "Edit", "Undo")
+    assert headline(traced)["What if"].remark[0].startswith(mark)
+
+
+def test_bad_what_ifs_are_named_and_change_nothing(traced):
+    project, pattern = traced.document.result.project, traced.trace.what_ifs.pattern
+    pattern.setText("conv")
+    for what, value, complaint in (("compute", "-1", "factor"), ("selection", "2", "first"), ("pattern", "2", "conv")):
+        ask(traced, what, value)
+        assert traced.banner.is_error and complaint in traced.banner.label.text()
+    assert traced.document.result.project is project
+    pattern.setText("GEMM")
+    ask(traced, "pattern", "2")
+    assert headline(traced)["What if"].remark[0].startswith("▲")
+
+
+def test_the_bucket_sweep_ends_in_a_size_to_use(traced):
+    driver.click_on(traced, traced.trace.what_ifs.sweep)
+    dialog = driver.dialog(traced, BucketDialog)
+    best = dialog.sweep.best
+    assert f"bucket_cap_mb={best.cap_mb}" in dialog.advice.text()
+    driver.answer(traced, f"Use {best.cap_mb} MiB")
+    assert traced.document.trace.what_if_us == best.makespan_us
+
+
+def test_cancelling_keeps_what_was_open(window, folder, monkeypatch):
+    result, gather, clicked = window.document.result, files.gather, threading.Event()
+
+    def held_up(request, progress):
+        progress.report(0.4, "reading worker0.json")
+        clicked.wait(driver.PATIENCE_SECONDS)
+        return gather(request, progress)
+
+    monkeypatch.setattr(files, "gather", held_up)
+    window.files.open_paths([str(folder)])
+    try:
+        driver.wait_until(lambda: window.busy.cancel.isVisible() and window.busy.bar.value() == 40)
+        QTest.mouseClick(window.busy.cancel, driver.LEFT)
+    finally:
+        clicked.set()
+    driver.wait_idle(window)
+    assert window.document.result is result and not window.banner.isVisible() and not window.busy.isVisible()
+
+
+def test_from_a_model_to_a_trace_and_back(window, gpt2, folder):
+    window.show_panel(window.curves)
+    driver.wait_idle(window)
+    driver.click_on(window, window.curves.from_trace)
+    driver.choose_file(window, folder / "worker0.json")
+    assert [samples.kind for samples in window.document.planned.project.curves] == ["AllReduce"]
+    driver.drop_files(window, *sorted(folder.iterdir()))
+    driver.answer(window, "Discard")
+    assert window.trace.isVisible() and len(window.timeline.rows.bands) == JOB.ranks
+    driver.click(window, first_bar(window, rank=1))
+    driver.open_project(window, gpt2)
+    assert window.dag.isVisible() and window.tree.isVisible() and not window.trace.isVisible()
+    assert driver.action(window, "Partition", "Optimize").isEnabled()
+
+
+def test_a_chakra_trace_is_simulated_and_takes_what_ifs(empty_window, tmp_path):
+    window, ranks = empty_window, tmp_path / "ranks"
+    ranks.mkdir()
+    chakra.write_ranks(ranks, *[[chakra.collective(1, size=2**26)]] * 2)
+    driver.drop_files(window, ranks)
+    assert headline(window)["Recorded"].value == "–" and not window.trace.overview.replay.isEnabled()
+    assert Activity.COLLECTIVE in window.document.result.timeline.tasks.activity
+    ask(window, "link", "1 GB/s")
+    assert headline(window)["What if"].remark[0].startswith("▲")
+
+
+def test_an_exported_image_follows_the_view(traced, tmp_path):
+    tick(traced, traced.trace.overview.replay)
+    for name in ("timeline.svg", "timeline.png"):
+        driver.trigger(traced, "File", "Export Timeline")
+        driver.choose_file(traced, tmp_path / name)
+    drawing = (tmp_path / "timeline.svg").read_text()
+    assert all(word in drawing for word in ("Rank 1", "straggler", "recorded", "error", "waiting for peers"))
+    assert "host main" not in drawing and not QImage(str(tmp_path / "timeline.png")).isNull()
+
+
+def test_tiny_kernels_do_not_make_a_stream_look_busy():
+    start = np.arange(0.0, 100.0)
+    row = Row(RowKind.OPS, "", start, start + 0.25, *[np.zeros(100, int)] * 3)
+    left, idle = idle_columns(row, TimeScale(0.0, 100.0, 0.0, 10.0), 1.0)
+    assert left.tolist() == list(range(10)) and idle == pytest.approx(0.75)
+    assert not len(idle_columns(row, TimeScale(0.0, 100.0, 0.0, 1000.0), 1.0)[0])
