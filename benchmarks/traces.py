@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.harness import Comparison
 from tests.support.kineto import Job, documents
 
-ROUNDS = 3
+ROUNDS = 5
 OURS = (
     "from studio.workflow.opening import Request, assemble, gather",
     "assemble(gather(Request([sys.argv[1]])))",

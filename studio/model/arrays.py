@@ -83,9 +83,9 @@ class Labels:
 
     @classmethod
     def of(cls, values: Iterable[str]) -> Self:
-        seen: dict[str, int] = {}
-        codes = ints(seen.setdefault(value, len(seen)) for value in values)
-        return cls(codes, tuple(seen))
+        column = list(values)
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(column))}
+        return cls(ints(map(code_of.__getitem__, column)), tuple(code_of))
 
     def __getitem__(self, row: int) -> str:
         return self.names[int(self.codes[row])]

@@ -121,9 +121,11 @@ class _Collector:
 
 
 def _nanoseconds(microseconds: bytes) -> int:
-    whole, _, fraction = microseconds.partition(b".")
     try:
-        return int(whole + fraction[:3].ljust(3, b"0")) if len(fraction) <= 3 else _rounded(microseconds)
+        if microseconds.isdigit():
+            return int(microseconds) * 1000
+        whole, _, fraction = microseconds.partition(b".")
+        return int(whole + fraction.ljust(3, b"0")) if len(fraction) <= 3 else _rounded(microseconds)
     except ValueError:
         return _rounded(microseconds)
 

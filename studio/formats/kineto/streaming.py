@@ -1,4 +1,4 @@
-"""The events of a trace, a few megabytes at a time, so that the file is never in memory as a whole."""
+"""The events of a trace, a megabyte at a time, so that the file is never in memory as a whole."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from studio.formats.kineto.repairs import repaired
 from studio.formats.ranks import Report
 from studio.model.errors import InputError, counted
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**20
 MAX_UNBROKEN_BYTES = 2**28
 """Of a header, or of text in which no event ends."""
 
