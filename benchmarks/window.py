@@ -164,7 +164,7 @@ def _rectangle_per_task(view):
     )
     with QPainter(canvas) as painter:
         for left, top, width in boxes:
-            painter.fillRect(QRectF(left, top, max(width, 1.0), 14), theme.ACCENT)
+            painter.fillRect(QRectF(left, top, max(width, 1.0), 14), theme.now().accent)
 
 
 def _start(cache):

@@ -96,7 +96,8 @@ def _preview(before: Result, ops: Ints, target: Target) -> _Preview:
         lines.append(f"Partitions: {len(before.placement.partitions)} → {pieces}")
     lines += _changes(before, after)
     lines += (
-        f'<span style="color:{theme.BAD.name()}">{escape(problem.message)}</span>' for problem in after.problems[:1]
+        f'<span style="color:{theme.now().bad.name()}">{escape(problem.message)}</span>'
+        for problem in after.problems[:1]
     )
     return _Preview(made.moved, lines)
 
@@ -140,7 +141,7 @@ class Dragging(QObject):
         self.hint = QLabel(window, textFormat=Qt.TextFormat.RichText, wordWrap=True)
         self.hint.hide()
         self.hint.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.hint.setStyleSheet(f"background: white; border: 1px solid {theme.ACCENT.name()}; padding: 6px")
+        self.hint.setStyleSheet("background: palette(base); border: 1px solid palette(link); padding: 6px")
         document.changed.connect(self.cancel)
         document.state_changed.connect(self._clear_if_idle)
 

@@ -40,8 +40,8 @@ class Reading:
 
 def change_between(old: float, new: float, more_is_better: bool = False) -> tuple[str, QColor]:
     if abs(new - old) <= NOTICEABLE_CHANGE * old:
-        return "no change", theme.MUTED
-    color = theme.GOOD if (new > old) == more_is_better else theme.BAD
+        return "no change", theme.now().muted
+    color = theme.now().good if (new > old) == more_is_better else theme.now().bad
     if not old:
         return "▲ from 0", color
     size = f"{rounded(new / old)}×" if new >= 3 * old else f"{abs(new / old - 1):.1%}"

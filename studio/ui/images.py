@@ -84,10 +84,10 @@ def timeline_picture(
 
     def paint(painter: QPainter) -> None:
         heading = QRectF(area.left() + 8, MARGIN, area.width() - 16, 20)
-        draw_text(painter, heading, title, theme.INK, pixels=15, bold=True)
-        draw_text(painter, heading.translated(0, 20), "  ·  ".join(figures), theme.MUTED, pixels=12)
+        draw_text(painter, heading, title, theme.now().ink, pixels=15, bold=True)
+        draw_text(painter, heading.translated(0, 20), "  ·  ".join(figures), theme.now().muted, pixels=12)
         if result.problems:
-            draw_text(painter, heading, "Invalid plan", theme.BAD, 1, 13, bold=True)
+            draw_text(painter, heading, "Invalid plan", theme.now().bad, 1, 13, bold=True)
         TimelinePainter(painter, chart, rows, scale, area, density=DENSITY).paint()
         legend.paint_legend(painter, key, area.left() + 8, area.bottom() + 6)
 
@@ -108,7 +108,7 @@ def dag_picture(result: Result, opened: dict[cards.Key, bool]) -> Picture:
 
 def _paint_on(device: QPaintDevice, picture: Picture) -> None:
     with QPainter(device) as painter:
-        painter.fillRect(QRectF(0, 0, picture.size.width(), picture.size.height()), theme.PAPER)
+        painter.fillRect(QRectF(0, 0, picture.size.width(), picture.size.height()), theme.now().paper)
         picture.paint(painter)
 
 
@@ -119,7 +119,7 @@ def _png(picture: Picture, buffer: QBuffer) -> None:
     if image.isNull():
         raise InputError("the picture is too large for a PNG; export it as SVG or PDF.")
     image.setDevicePixelRatio(density)
-    image.fill(theme.PAPER)
+    image.fill(theme.now().paper)
     _paint_on(image, picture)
     if not image.save(buffer, "PNG"):  # type: ignore[call-overload]
         raise InputError("the picture could not be encoded as PNG.")

@@ -64,7 +64,7 @@ def sentence(note: str) -> str:
 
 def facts_html(title: str, facts: Facts) -> str:
     rows = "".join(
-        f'<tr><td style="color:{theme.MUTED.name()};padding-right:8px;white-space:pre">{escape(name)}</td>'
+        f'<tr><td style="color:{theme.now().muted.name()};padding-right:8px;white-space:pre">{escape(name)}</td>'
         f"<td>{escape(value).replace(chr(10), '<br>')}</td></tr>"
         for name, value in facts
     )

@@ -1,33 +1,72 @@
-"""Colours and fonts."""
+"""Colours and fonts. Ask `now()` when painting, and keep no colour: the theme can change, and an export has its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
 from functools import cache
 
+from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QColor, QFont, QPalette
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QLabel
 
-PAPER = QColor("#ffffff")
-PANEL = QColor("#f4f5f7")
-STRIPE = QColor("#f7f8fa")
-GRID = QColor("#e6e8ec")
-BORDER = QColor("#c9ced6")
-INK = QColor("#1c2128")
-MUTED = QColor("#5d6673")
-ACCENT = QColor("#0b5fd7")
-GOOD = QColor("#17753a")
-WARNING = QColor("#9a6200")
-BAD = QColor("#c62828")
-TRANSFER = QColor("#2b303a")
-COLLECTIVE = QColor("#8a1550")
-ALL_TO_ALL = QColor("#33358f")
-WAITING = QColor("#dcaac6")
-COPY = QColor("#2fb08a")
-HOST = QColor("#aab2bd")
-DELAY = QColor("#eec24a")
-EXPOSED = QColor("#f0402f")
-PINNED = QColor("#6d1fd0")
 
-# Mid tones that differ in lightness as well as hue, after Okabe and Ito's and Tol's schemes. Communication is
-# darker than any of them, so it stands apart from compute for colour-blind eyes and in grey print too.
+@dataclass(frozen=True, eq=False)
+class Theme:
+    name: str
+    paper: QColor
+    panel: QColor
+    stripe: QColor
+    grid: QColor
+    border: QColor
+    ink: QColor
+    muted: QColor
+    accent: QColor
+    good: QColor
+    warning: QColor
+    bad: QColor
+    transfer: QColor
+    collective: QColor
+    all_to_all: QColor
+    waiting: QColor
+    copy: QColor
+    host: QColor
+    delay: QColor
+    exposed: QColor
+    pinned: QColor
+
+
+# Light, then dark. Communication lies further from the paper than any partition's colour does, so that it stands
+# apart from compute for colour-blind eyes and in grey print too.
+_COLORS = {
+    "paper": ("#ffffff", "#181b20"),
+    "panel": ("#f4f5f7", "#23272e"),
+    "stripe": ("#f7f8fa", "#1d2127"),
+    "grid": ("#e6e8ec", "#2b3038"),
+    "border": ("#c9ced6", "#434a55"),
+    "ink": ("#1c2128", "#e4e8ee"),
+    "muted": ("#5d6673", "#9aa4b2"),
+    "accent": ("#0b5fd7", "#62a5ff"),
+    "good": ("#17753a", "#5ccb82"),
+    "warning": ("#9a6200", "#e8b04a"),
+    "bad": ("#c62828", "#ff7b72"),
+    "transfer": ("#2b303a", "#eef1f5"),
+    "collective": ("#8a1550", "#ffc4de"),
+    "all_to_all": ("#33358f", "#cfd2ff"),
+    "waiting": ("#dcaac6", "#70475e"),
+    "copy": ("#2fb08a", "#2fb08b"),
+    "host": ("#aab2bd", "#5c6572"),
+    "delay": ("#eec24a", "#c79f32"),
+    "exposed": ("#f0402f", "#ff5a47"),
+    "pinned": ("#6d1fd0", "#c79bff"),
+}
+LIGHT, DARK = (
+    Theme(name, **{role: QColor(pair[side]) for role, pair in _COLORS.items()})
+    for side, name in enumerate(("light", "dark"))
+)
+THEMES = {theme.name: theme for theme in (LIGHT, DARK)}
+
+# Mid tones that differ in lightness as well as hue, after Okabe and Ito's and Tol's schemes.
 _PARTITIONS = (
     "#4a98dc",
     "#eea320",
@@ -42,6 +81,30 @@ _PARTITIONS = (
 )
 
 
+class _Applied(QObject):
+    changed = Signal()
+    theme = LIGHT
+
+
+applied = _Applied()
+"""The window's theme. Whatever has to keep a colour (a style sheet, a pixmap, a plot's pens) follows `changed`."""
+_override: ContextVar[Theme | None] = ContextVar("theme", default=None)
+
+
+def now() -> Theme:
+    return _override.get() or applied.theme
+
+
+@contextmanager
+def using(theme: Theme) -> Iterator[None]:
+    """On this thread only, so an export may differ from the window."""
+    token = _override.set(theme)
+    try:
+        yield
+    finally:
+        _override.reset(token)
+
+
 def mixed(color: QColor, other: QColor, share: float) -> QColor:
     """`color` with `share` of `other` in it."""
     ours, theirs = (color.red(), color.green(), color.blue()), (other.red(), other.green(), other.blue())
@@ -52,9 +115,18 @@ def translucent(color: QColor, opacity: float) -> QColor:
     return QColor(color.red(), color.green(), color.blue(), round(255 * opacity))
 
 
-@cache
+def readable_on(fill: QColor) -> QColor:
+    brightness = 0.299 * fill.red() + 0.587 * fill.green() + 0.114 * fill.blue()
+    return LIGHT.ink if brightness > 120 else LIGHT.paper
+
+
 def partition_color(index: int, tint: float = 0.0) -> QColor:
-    return mixed(QColor(_PARTITIONS[index % len(_PARTITIONS)]), PAPER, tint)
+    return _partition_color(index % len(_PARTITIONS), tint, now())
+
+
+@cache
+def _partition_color(index: int, tint: float, theme: Theme) -> QColor:
+    return mixed(QColor(_PARTITIONS[index]), theme.paper, tint)
 
 
 @cache
@@ -66,25 +138,46 @@ def font(pixels: int = 11, bold: bool = False) -> QFont:
     return sized
 
 
-def apply(application: QApplication) -> None:
-    application.setStyle("Fusion")
-    palette = QPalette(PANEL, PANEL)
+def apply(application: QApplication, theme: Theme = LIGHT) -> None:
+    before, applied.theme = applied.theme, theme
+    if application.style().objectName() != "fusion":
+        application.setStyle("Fusion")
+    application.setPalette(_palette(theme))
+    if theme is not before:
+        _recolor_labels(application, before, theme)
+        applied.changed.emit()
+
+
+def _palette(theme: Theme) -> QPalette:
+    palette = QPalette(theme.panel, theme.panel)
     roles = QPalette.ColorRole
     for role, color in {
-        roles.Base: PAPER,
-        roles.AlternateBase: STRIPE,
-        roles.Text: INK,
-        roles.WindowText: INK,
-        roles.ButtonText: INK,
-        roles.Highlight: mixed(ACCENT, PAPER, 0.8),
-        roles.HighlightedText: INK,
-        roles.Accent: ACCENT,
-        roles.Link: ACCENT,
-        roles.PlaceholderText: MUTED,
-        roles.ToolTipBase: PAPER,
-        roles.ToolTipText: INK,
+        roles.Base: theme.paper,
+        roles.AlternateBase: theme.stripe,
+        roles.Text: theme.ink,
+        roles.WindowText: theme.ink,
+        roles.ButtonText: theme.ink,
+        roles.Highlight: mixed(theme.accent, theme.paper, 0.8 if theme is LIGHT else 0.65),
+        roles.HighlightedText: theme.ink,
+        roles.Accent: theme.accent,
+        roles.Link: theme.accent,
+        roles.PlaceholderText: theme.muted,
+        roles.ToolTipBase: theme.paper,
+        roles.ToolTipText: theme.ink,
     }.items():
         palette.setColor(role, color)
     for role in (roles.Text, roles.WindowText, roles.ButtonText):
-        palette.setColor(QPalette.ColorGroup.Disabled, role, mixed(MUTED, PANEL, 0.45))
-    application.setPalette(palette)
+        palette.setColor(QPalette.ColorGroup.Disabled, role, mixed(theme.muted, theme.panel, 0.45))
+    return palette
+
+
+def _recolor_labels(application: QApplication, before: Theme, after: Theme) -> None:
+    """A label in one of the old theme's colours gets its counterpart."""
+    roles = [field.name for field in fields(Theme)][1:]
+    counterpart = {getattr(before, role).rgb(): getattr(after, role) for role in roles}
+    for label in application.allWidgets():
+        if isinstance(label, QLabel) and label.palette().resolveMask():
+            palette = label.palette()
+            if color := counterpart.get(palette.color(label.foregroundRole()).rgb()):
+                palette.setColor(label.foregroundRole(), color)
+                label.setPalette(palette)

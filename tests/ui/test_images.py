@@ -55,7 +55,7 @@ def test_png_gives_each_partition_an_area_in_step_with_its_time(window, gpt2, tm
     result = evaluate(gpt2)
     times = np.array([result.source_time_us[ops].sum() for ops in result.members])
     assert areas / areas.sum() == pytest.approx(times / times.sum(), rel=0.05)
-    assert (pixels == theme.TRANSFER.rgba()).any()
+    assert (pixels == theme.now().transfer.rgba()).any()
 
 
 def test_the_graph_is_exported_with_its_bytes(window, gpt2, tmp_path):

@@ -56,8 +56,8 @@ def test_the_screen_shows_compute_and_transfers_when_they_happen(empty_window):
     middles, computes = (timeline.start + timeline.end) / 2, timeline.tasks.activity == Activity.COMPUTE
     for device, middle in enumerate(middles[computes]):
         assert color(device, RowKind.PARTITIONS, middle) == theme.partition_color(project.plan.partitions[device].color)
-        assert color(1 - device, RowKind.PARTITIONS, middle) in (theme.PAPER, theme.GRID)
-        assert color(device, RowKind.COMMUNICATION, middles[~computes][0]) == theme.TRANSFER
+        assert color(1 - device, RowKind.PARTITIONS, middle) in (theme.now().paper, theme.now().grid)
+        assert color(device, RowKind.COMMUNICATION, middles[~computes][0]) == theme.now().transfer
 
 
 def test_zoom_holds_the_time_under_the_pointer_and_pan_follows_it(window):

@@ -52,7 +52,7 @@ def scaled_ops(scale: Scale, graph: Graph, origin: Ints, project: Project) -> Fl
         chosen: Flags = named[origin]
         return chosen
     if scale.what in ACTIVITY_TARGETS:
-        return np.equal(activity, ACTIVITY_TARGETS[scale.what])
+        return np.isin(activity, ACTIVITY_TARGETS[scale.what])
     if scale.rank is not None:
         # A transfer is shared with the peers, so one rank cannot speed it up or slow it down alone.
         own_work = np.isin(activity, (Activity.COMPUTE, Activity.COPY, Activity.HOST))

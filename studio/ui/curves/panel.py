@@ -33,7 +33,7 @@ class CurvesPanel(QWidget):
         """Made when it is first needed, to keep the start quick."""
         self.kind = choice_box({kind: kind for kind in _NAMES})
         self.kind.setAccessibleName("Collective")
-        self.summary = plain_label(color=theme.MUTED, wrap=True)
+        self.summary = plain_label(color=theme.now().muted, wrap=True)
         self.summary.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.listed = Listing("Curve files", ("File", "Points"), "Add a CSV, the output of nccl-tests, or a trace.")
         self.listed.setHeaderHidden(True)

@@ -20,7 +20,7 @@ class CurvePlot(pg.PlotWidget):  # type: ignore[misc]
     """It plots logarithms itself, so that sizes get their ticks at powers of two."""
 
     def __init__(self) -> None:
-        super().__init__(background=theme.PAPER, enableMenu=False)
+        super().__init__(background=theme.now().paper, enableMenu=False)
         self.drawn: dict[str, int] = {}
         """How many points each entry of the legend has."""
         self.setAccessibleName("Time against message size")
@@ -28,11 +28,11 @@ class CurvePlot(pg.PlotWidget):  # type: ignore[misc]
         self.hideButtons()
         self.showGrid(x=True, y=True, alpha=0.15)
         self.getPlotItem().setContentsMargins(4, 8, 12, 2)
-        self._legend = self.addLegend(offset=(8, 4), labelTextColor=theme.INK, verticalSpacing=-6)
-        self._legend.setBrush(theme.translucent(theme.PAPER, 0.85))
+        self._legend = self.addLegend(offset=(8, 4), labelTextColor=theme.now().ink, verticalSpacing=-6)
+        self._legend.setBrush(theme.translucent(theme.now().paper, 0.85))
         for side, title in (("bottom", "Message size"), ("left", "Time")):
             axis = self.getAxis(side)
-            axis.setTextPen(theme.MUTED)
+            axis.setTextPen(theme.now().muted)
             axis.setTickFont(theme.font(11))
             axis.setLabel(title)
             axis.enableAutoSIPrefix(False)
@@ -42,17 +42,19 @@ class CurvePlot(pg.PlotWidget):  # type: ignore[misc]
         self.getPlotItem().clear()
         self.drawn = {}
         beyond = series.line_extrapolated
-        self._line("curve" if series.is_measured else "ring formula", series.line[~beyond], pg.mkPen(theme.INK))
+        self._line("curve" if series.is_measured else "ring formula", series.line[~beyond], pg.mkPen(theme.now().ink))
         # With the measured points next to them, the dashed parts join the solid one.
         dashed = beyond | np.append(beyond[1:], False) | np.append(False, beyond[:-1])
         joined = (beyond | np.append(beyond[1:], False))[dashed]
-        pen = pg.mkPen(theme.WARNING, style=Qt.PenStyle.DashLine)
+        pen = pg.mkPen(theme.now().warning, style=Qt.PenStyle.DashLine)
         self._line("extrapolated", series.line[dashed], pen, joined)
-        self._points("profiled", series.profiled, "o", theme.GOOD, 7)
-        self._points("from files", series.supplied, "s", theme.MUTED, 6)
+        self._points("profiled", series.profiled, "o", theme.now().good, 7)
+        self._points("from files", series.supplied, "s", theme.now().muted, 6)
         outside = series.messages_extrapolated
-        self._points("this step's messages", np.unique(series.messages[~outside], axis=0), "d", theme.ACCENT, 12)
-        self._points("messages, extrapolated", np.unique(series.messages[outside], axis=0), "d", theme.WARNING, 12)
+        self._points("this step's messages", np.unique(series.messages[~outside], axis=0), "d", theme.now().accent, 12)
+        self._points(
+            "messages, extrapolated", np.unique(series.messages[outside], axis=0), "d", theme.now().warning, 12
+        )
         everything = np.concatenate((series.line, series.profiled, series.supplied, series.messages))
         shown = everything[everything[:, 1] > 0]
         if len(shown):

@@ -54,18 +54,18 @@ class OpDrawing:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.translate(-self.bounds.topLeft())
         heading = QRectF(self.bounds.left() + MARGIN, self.bounds.top() + MARGIN, self.bounds.width() - 2 * MARGIN, 18)
-        draw_text(painter, heading, self.title, theme.INK, pixels=13, bold=True)
+        draw_text(painter, heading, self.title, theme.now().ink, pixels=13, bold=True)
         for (source, target), bends in zip(self._edges, self._layout.bends, strict=True):
             self._edge(painter, self._boxes[source], self._boxes[target], bends)
         for node, box in zip(self._nodes, self._boxes, strict=True):
-            fill: QColor = theme.PANEL if node.is_tensor else theme.partition_color(self._color, 0.7)
-            painter.setPen(QPen(theme.BORDER if node.is_tensor else theme.partition_color(self._color), 1))
+            fill: QColor = theme.now().panel if node.is_tensor else theme.partition_color(self._color, 0.7)
+            painter.setPen(QPen(theme.now().border if node.is_tensor else theme.partition_color(self._color), 1))
             painter.setBrush(fill)
             radius = 12 if node.is_tensor else 3
             painter.drawRoundedRect(box, radius, radius)
             line = QRectF(box.left() + 7, box.top() + 2, box.width() - 14, 14)
-            draw_text(painter, line, node.title, theme.INK, 0.5, bold=True)
-            draw_text(painter, line.translated(0, 12), node.detail, theme.INK, 0.5, 10)
+            draw_text(painter, line, node.title, theme.now().ink, 0.5, bold=True)
+            draw_text(painter, line.translated(0, 12), node.detail, theme.now().ink, 0.5, 10)
 
     @staticmethod
     def _edge(painter: QPainter, source: QRectF, target: QRectF, bends: list[tuple[float, int]]) -> None:
@@ -76,9 +76,9 @@ class OpDrawing:
         for start, end in pairwise([*points, tip - QPointF(0, 5)]):
             middle = (start.y() + end.y()) / 2
             path.cubicTo(QPointF(start.x(), middle), QPointF(end.x(), middle), end)
-        painter.strokePath(path, QPen(theme.MUTED, 1))
+        painter.strokePath(path, QPen(theme.now().muted, 1))
         painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(theme.MUTED)
+        painter.setBrush(theme.now().muted)
         painter.drawPolygon([tip, tip + QPointF(-3, -5), tip + QPointF(3, -5)])
 
 

@@ -3,18 +3,15 @@
 from PySide6.QtCore import QObject, QPointF, QRectF, Qt, Signal
 from PySide6.QtWidgets import QScrollBar, QWidget
 
-from studio.ui import theme
-
 THICKNESS = 11
 _STEP = 30
-_HANDLE = theme.mixed(theme.MUTED, theme.PAPER, 0.45)
-_STYLE = f"""
-QScrollBar {{ background: {theme.PANEL.name()} }}
-QScrollBar::handle {{ background: {_HANDLE.name()}; border-radius: 3px; margin: 2px }}
-QScrollBar::handle:horizontal {{ min-width: 30px }}
-QScrollBar::handle:vertical {{ min-height: 30px }}
-QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0 }}
-QScrollBar::add-page, QScrollBar::sub-page {{ background: none }}
+_STYLE = """
+QScrollBar { background: palette(window) }
+QScrollBar::handle { background: palette(placeholder-text); border-radius: 3px; margin: 2px }
+QScrollBar::handle:horizontal { min-width: 30px }
+QScrollBar::handle:vertical { min-height: 30px }
+QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0 }
+QScrollBar::add-page, QScrollBar::sub-page { background: none }
 """
 
 

@@ -52,7 +52,7 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         self._box = pg.ViewBox(enableMenu=False, enableMouse=False, invertY=True, defaultPadding=0)
         self._zoom, self._corner, self._follows = 1.0, QPointF(), True
         self._ready = False  # pyqtgraph's constructor already sends a resize.
-        super().__init__(background=theme.PAPER)
+        super().__init__(background=theme.now().paper)
         self.scroll_bars = ScrollBars(self)
         self.scroll_bars.moved.connect(self._scroll_to)
         self._document, self._grip = document, Grip(document, dragging)
@@ -128,7 +128,7 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
             text = (
                 f"{self._document.running}…" if self._document.running else "Drop a model here, or choose File › Open."
             )
-            draw_text(painter, QRectF(self.viewport().rect()), text, theme.MUTED, 0.5, 14)
+            draw_text(painter, QRectF(self.viewport().rect()), text, theme.now().muted, 0.5, 14)
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)

@@ -28,7 +28,7 @@ class AddDevicesDialog(FormDialog[tuple[Device, int]]):
         super().__init__(parent, "Add devices", ok="Add")
         self.preset, self.count = choice_box({name: name for name in preset_names()}), count_box(MOST_ADDED)
         self.efficiency = QSpinBox(minimum=1, maximum=100, suffix="% of the peak rates")
-        self._figures = plain_label(color=theme.MUTED)
+        self._figures = plain_label(color=theme.now().muted)
         self.form.addRow("Preset", self.preset)
         self.form.addRow("", self._figures)
         self.form.addRow("Efficiency", self.efficiency)

@@ -20,7 +20,7 @@ class FormDialog(QDialog, Generic[Answer]):
         self.setWindowTitle(title)
         self.setMinimumWidth(400)
         self.form = QFormLayout()
-        self.complaint = plain_label(color=theme.BAD, wrap=True)
+        self.complaint = plain_label(color=theme.now().bad, wrap=True)
         column = QVBoxLayout(self)
         if intro:
             column.addWidget(plain_label(intro, wrap=True))

@@ -41,7 +41,9 @@ class PartitionDialog(FormDialog[Partition]):
         self.form.addRow(
             "",
             plain_label(
-                "Several take requests in turn. With none, it is given one of this backend:", theme.MUTED, wrap=True
+                "Several take requests in turn. With none, it is given one of this backend:",
+                theme.now().muted,
+                wrap=True,
             ),
         )
         self.form.addRow("Backend", self.backend)

@@ -17,7 +17,7 @@ class TemplateDialog(FormDialog[str]):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "New from template", ok="Create")
         self.template = choice_box({name: template.title for name, template in TEMPLATES.items()})
-        self._summary = plain_label(color=theme.MUTED, wrap=True)
+        self._summary = plain_label(color=theme.now().muted, wrap=True)
         self._summary.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
         self.form.addRow("Template", self.template)
         self.form.addRow(self._summary)

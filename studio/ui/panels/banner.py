@@ -12,7 +12,7 @@ MAX_LENGTH = 900
 class Banner(QFrame):
     def __init__(self) -> None:
         super().__init__()
-        self.label = plain_label(color=theme.INK, wrap=True)
+        self.label = plain_label(color=theme.now().ink, wrap=True)
         self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.label.setMinimumWidth(200)
         dismiss = QToolButton(autoRaise=True)
@@ -33,8 +33,8 @@ class Banner(QFrame):
         self._show(remark, is_error=False)
 
     def _show(self, message: str, is_error: bool) -> None:
-        self.is_error, color, half = is_error, theme.BAD if is_error else theme.ACCENT, MAX_LENGTH // 2
-        background = theme.mixed(color, theme.PAPER, 0.88).name()
+        self.is_error, color, half = is_error, theme.now().bad if is_error else theme.now().accent, MAX_LENGTH // 2
+        background = theme.mixed(color, theme.now().paper, 0.88).name()
         self.setStyleSheet(f"#banner {{ background: {background}; border: 1px solid {color.name()} }}")
         self.label.setText(message if len(message) <= MAX_LENGTH else f"{message[:half]} … {message[-half:]}")
         self.show()

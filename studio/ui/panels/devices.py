@@ -36,7 +36,7 @@ class DevicesPanel(QWidget):
             link.addWidget(field)
         link.addWidget(self.transport)
         link.addStretch()
-        link.addWidget(plain_label("Double-click a cell to edit it.", theme.MUTED))
+        link.addWidget(plain_label("Double-click a cell to edit it.", theme.now().muted))
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(2)

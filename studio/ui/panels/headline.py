@@ -42,8 +42,8 @@ class Tile(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             line = QRectF(8, 0, TILE_WIDTH - 10, 16)
-            draw_text(painter, line, self.reading.title, theme.MUTED)
-            draw_text(painter, line.translated(0, 19), self.reading.value, theme.INK, pixels=18, bold=True)
+            draw_text(painter, line, self.reading.title, theme.now().muted)
+            draw_text(painter, line.translated(0, 19), self.reading.value, theme.now().ink, pixels=18, bold=True)
             if self.reading.remark:
                 draw_text(painter, line.translated(0, 39), *self.reading.remark)
 

@@ -41,6 +41,6 @@ class Listing(QTreeWidget):
         super().paintEvent(event)
         if not self.topLevelItemCount():
             with QPainter(self.viewport()) as painter:
-                painter.setPen(theme.MUTED)
+                painter.setPen(theme.now().muted)
                 flags = Qt.AlignmentFlag.AlignCenter.value | Qt.TextFlag.TextWordWrap.value
                 painter.drawText(self.viewport().rect().adjusted(10, 0, -10, 0), flags, self._when_empty)

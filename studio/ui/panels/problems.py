@@ -31,19 +31,19 @@ class ProblemList(QListWidget):
         if snapshot is None:
             return
         for problem in snapshot.problems:
-            self._add("✕", problem.message, theme.BAD)
+            self._add("✕", problem.message, theme.now().bad)
         if not snapshot.problems and not snapshot.chart.trace:
-            self._add("✓", "The plan is valid.", theme.GOOD)
+            self._add("✓", "The plan is valid.", theme.now().good)
         result, trace = snapshot.result, snapshot.chart.trace
         if trace:
-            self._add("●", wording.verdict(trace), theme.INK)
+            self._add("●", wording.verdict(trace), theme.now().ink)
             for doubt in wording.doubts(trace):
-                self._add("⚠", doubt, theme.WARNING)
+                self._add("⚠", doubt, theme.now().warning)
         advice = () if trace else (*ignored_speeds(result, self._document.previous), *idle_settings(result))
         for warning in (*result.warnings, *advice):
-            self._add("⚠", sentence(warning), theme.WARNING)
+            self._add("⚠", sentence(warning), theme.now().warning)
         for note in snapshot.history.state.notes:
-            self._add("·", sentence(note), theme.MUTED)
+            self._add("·", sentence(note), theme.now().muted)
 
     def _add(self, mark: str, text: str, color: QColor) -> None:
         item = QListWidgetItem(f"{mark} {text}", self)

@@ -56,7 +56,7 @@ class Readiness(QToolButton):
         dialog.setWindowTitle("Export to PyTorch")
         dialog.setMinimumWidth(600)
         column = QVBoxLayout(dialog)
-        column.addWidget(plain_label("PyTorch's runtimes cut a model only between modules.", theme.MUTED))
+        column.addWidget(plain_label("PyTorch's runtimes cut a model only between modules.", theme.now().muted))
         for name, found in self.obstacles.items():
             self._add_section(dialog, column, name, found)
         join_tied = QCheckBox("When snapping, put tied weights on one device, as only a device_map needs")
@@ -79,7 +79,9 @@ class Readiness(QToolButton):
         export.clicked.connect(dialog.reject)
         export.clicked.connect(lambda: self._export(suffix))
         row = QHBoxLayout()
-        row.addWidget(plain_label(f"{'✕' if found else '✓'} {title}", theme.BAD if found else theme.GOOD), stretch=1)
+        row.addWidget(
+            plain_label(f"{'✕' if found else '✓'} {title}", theme.now().bad if found else theme.now().good), stretch=1
+        )
         row.addWidget(export)
         column.addLayout(row)
         if found:

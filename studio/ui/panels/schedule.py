@@ -180,7 +180,7 @@ def _heading(title: str) -> QLabel:
 
 
 def _remark() -> QLabel:
-    label = plain_label(color=theme.MUTED, wrap=True)
+    label = plain_label(color=theme.now().muted, wrap=True)
     label.setAlignment(Qt.AlignmentFlag.AlignTop)
     label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     return label

@@ -23,7 +23,7 @@ class SearchPanel(QWidget):
         self._searching = searching
         self.objective, self.options = choice_box(_OBJECTIVES), QPushButton("Options…")
         self.run, self.suggest = QPushButton("Optimize"), QPushButton("Suggest a Move")
-        self.bar, self.status = QProgressBar(textVisible=False), plain_label(color=theme.MUTED, wrap=True)
+        self.bar, self.status = QProgressBar(textVisible=False), plain_label(color=theme.now().muted, wrap=True)
         self.moves = QListWidget()
         self.objective.setAccessibleName("Objective")
         self.moves.setAccessibleName("Suggested moves")

@@ -32,7 +32,7 @@ class SettingsPanel(QScrollArea):
         self.dims: dict[str, QSpinBox] = {}
         self.measured_on = choice_box({})
         self._ties: list[Device | None] = []
-        self._summary = plain_label(color=theme.MUTED, wrap=True)
+        self._summary = plain_label(color=theme.now().muted, wrap=True)
         page = QWidget()
         self._form = QFormLayout(page)
         self._form.setContentsMargins(8, 8, 8, 4)

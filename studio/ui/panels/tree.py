@@ -39,8 +39,8 @@ def _pin(color: int | None) -> QIcon:
     picture.fill(Qt.GlobalColor.transparent if color is None else theme.partition_color(color, 0.3))
     with QPainter(picture) as painter:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(theme.PINNED, 3))
-        painter.setBrush(theme.PINNED)
+        painter.setPen(QPen(theme.now().pinned, 3))
+        painter.setBrush(theme.now().pinned)
         painter.drawLine(4, 20, 14, 10)
         painter.drawEllipse(QPoint(15, 9), 4, 4)
     picture.setDevicePixelRatio(2)
@@ -53,7 +53,7 @@ class Node(QTreeWidgetItem):
         self.key, self.selection, self.target, self.branch = key, selection, target, branch
         self.setToolTip(0, tooltip(key[-1]))
         self.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.setForeground(1, theme.MUTED)
+        self.setForeground(1, theme.now().muted)
         self.setSizeHint(0, QSize(0, ROW_HEIGHT))
         if branch and not branch.is_op and len(branch.ops):
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
@@ -123,7 +123,7 @@ class PlanTree(QTreeWidget):
         if self._target and (node := next((node for node in self.nodes() if node.target == self._target), None)):
             with QPainter(self.viewport()) as painter:
                 box = self.visualItemRect(node)
-                painter.setPen(QPen(theme.ACCENT, 2))
+                painter.setPen(QPen(theme.now().accent, 2))
                 painter.drawRect(1, box.top(), self.viewport().width() - 2, box.height())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:

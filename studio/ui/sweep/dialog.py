@@ -83,7 +83,7 @@ class SweepDialog(QDialog):
         results.addWidget(self.plot)
         results.addWidget(self.table)
         results.setSizes([620, 380])
-        empty = plain_label(_EMPTY, theme.MUTED)
+        empty = plain_label(_EMPTY, theme.now().muted)
         empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._pages = QStackedWidget()
         self._pages.addWidget(empty)
@@ -118,7 +118,7 @@ class SweepDialog(QDialog):
             self.method.setText(f"{counted(len(sweep.grid()), 'point')}. {sweep.method}" if sweep else "")
         except InputError as error:
             self.method.setText(sentence(str(error)))
-        set_color(self.method, theme.MUTED if sweep else theme.BAD)
+        set_color(self.method, theme.now().muted if sweep else theme.now().bad)
         self.run_button.setEnabled(sweep is not None and self.job.progress is None)
         return sweep
 
@@ -194,7 +194,7 @@ class SweepDialog(QDialog):
 
     def _tell(self, message: str, is_bad: bool = False) -> None:
         self.status.setText(sentence(message))
-        set_color(self.status, theme.BAD if is_bad else theme.INK)
+        set_color(self.status, theme.now().bad if is_bad else theme.now().ink)
 
 
 def _attempt(write: Callable[[], None]) -> str:

@@ -26,9 +26,9 @@ def export_sweep_image(sweep: Sweep, points: Sequence[Point], figure: Figure, pa
 
     def paint(painter: QPainter) -> None:
         heading = QRectF(area.left() + 8, MARGIN, area.width() - 16, 20)
-        draw_text(painter, heading, title, theme.INK, pixels=15, bold=True)
+        draw_text(painter, heading, title, theme.now().ink, pixels=15, bold=True)
         summary = f"{sweep.method} {verdict(sweep, points, figure)}"
-        draw_text(painter, heading.translated(0, 20), summary, theme.MUTED, pixels=12)
+        draw_text(painter, heading.translated(0, 20), summary, theme.now().muted, pixels=12)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         plot.scene().render(painter, area, QRectF(0, 0, area.width(), area.height()))
 

@@ -31,7 +31,7 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.setBackground(theme.PAPER)
+        self.setBackground(theme.now().paper)
         self.setAntialiasing(True)
         self.chart = self.addPlot(enableMenu=False)
         self.chart.setMouseEnabled(False, False)
@@ -39,21 +39,21 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self.chart.showGrid(y=True, alpha=0.15)
         for side in ("left", "bottom"):
             axis = self.chart.getAxis(side)
-            axis.setTextPen(theme.INK)
-            axis.setPen(theme.MUTED)
+            axis.setTextPen(theme.now().ink)
+            axis.setPen(theme.now().muted)
             axis.setTickFont(theme.font(11))
             axis.enableAutoSIPrefix(False)
         self.chart.getAxis("left").setStyle(maxTickLevel=0)
         self.chart.getAxis("left").setTickDensity(1.6)
         self.chart.getAxis("left").setWidth(62)
         self._key = self.addViewBox(enableMouse=False, enableMenu=False)
-        self._legend = pg.LegendItem(offset=(1, 1), labelTextColor=theme.INK, labelTextSize="8pt", verSpacing=-4)
+        self._legend = pg.LegendItem(offset=(1, 1), labelTextColor=theme.now().ink, labelTextSize="8pt", verSpacing=-4)
         self._legend.setParentItem(self._key)
         self._sweep: Sweep | None = None
         self._scale: Scale | None = None
         self._points: Sequence[Point] = ()
         self._places: dict[int, QPointF] = {}
-        self._ring = pg.ScatterPlotItem(size=20, pen=pg.mkPen(theme.ACCENT, width=2), brush=None)
+        self._ring = pg.ScatterPlotItem(size=20, pen=pg.mkPen(theme.now().accent, width=2), brush=None)
         self.chart.vb.sigResized.connect(self._space_ticks)
 
     def show_points(self, sweep: Sweep, points: Sequence[Point], figure: Figure) -> None:
@@ -64,9 +64,9 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         unit, size = figure.measure.unit_for(max(amounts)) if figure.measure and amounts else ("", 1.0)
         self.chart.getAxis("left").setStyle(showValues=bool(amounts))
         floor = self._frame([amount / size for amount in amounts])
-        self.chart.setLabel("left", escape(figure.title + (f" ({unit})" if unit else "")), color=theme.INK.name())
+        self.chart.setLabel("left", escape(figure.title + (f" ({unit})" if unit else "")), color=theme.now().ink.name())
         x_title = sweep.axes[0].name + " (log scale)" * scale.is_logarithmic
-        self.chart.setLabel("bottom", escape(x_title), color=theme.INK.name())
+        self.chart.setLabel("bottom", escape(x_title), color=theme.now().ink.name())
         self._space_ticks()
 
         lines, entries = lines_of(sweep, points, scale), []
@@ -78,7 +78,7 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
                     height = points[row].figures[figure.name] / size if points[row].figures else floor
                     self._places[row] = QPointF(scale.places[points[row].values[0]] + shift, height)
             entries.append((self._draw_line(line.rows, number, scale.is_ordered), line.label))
-        marks = [self._mark("invalid", "x", theme.BAD), self._mark("failed", "+", theme.MUTED)]
+        marks = [self._mark("invalid", "x", theme.now().bad), self._mark("failed", "+", theme.now().muted)]
         self._fill_legend(sweep, entries if len(sweep.axes) > 1 else [], [mark for mark in marks if mark])
         self.chart.addItem(self._ring)
         self.ring(None)

@@ -19,7 +19,7 @@ Role = Qt.ItemDataRole
 _TOP = QModelIndex()
 _INDENT = "   "
 """Keeps the outcome apart from the right-aligned figure before it."""
-_COLORS = {"invalid": theme.BAD, "failed": theme.BAD, "cancelled": theme.MUTED, "waiting": theme.MUTED}
+_COLORS = {"invalid": "bad", "failed": "bad", "cancelled": "muted", "waiting": "muted"}
 
 
 class _Rows(QAbstractTableModel):
@@ -61,7 +61,7 @@ class _Rows(QAbstractTableModel):
         if role == Role.ToolTipRole and (point.reason or point.notes):
             return tooltip(" ".join((point.reason, *point.notes)))
         if role == Role.ForegroundRole:
-            return theme.GOOD if point is self._best else _COLORS.get(point.status)
+            return getattr(theme.now(), "good" if point is self._best else _COLORS.get(point.status, "ink"))
         return self._alignment(index.column()) if role == Role.TextAlignmentRole else None
 
     def _alignment(self, column: int) -> Qt.AlignmentFlag:

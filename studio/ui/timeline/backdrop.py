@@ -20,7 +20,7 @@ class Backdrop:
             if size != self._pixmap.size():
                 self._pixmap = QPixmap(size)
             self._pixmap.setDevicePixelRatio(lanes.density)
-            self._pixmap.fill(theme.PAPER)
+            self._pixmap.fill(theme.now().paper)
             with QPainter(self._pixmap) as painter:
                 self._shown = replace(lanes, painter=painter)
                 self._shown.paint()

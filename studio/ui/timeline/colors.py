@@ -23,7 +23,6 @@ PALE = 2**20
 """Added to a palette index for a paler shade, by which a microbatch's forward pass differs from its backward one."""
 WAITING_COLOR, COPY_COLOR, HOST_COLOR, DELAY_COLOR = range(-20, -24, -1)
 KERNEL_COLOR = 0
-_TRACE_COLORS = {WAITING_COLOR: theme.WAITING, COPY_COLOR: theme.COPY, HOST_COLOR: theme.HOST, DELAY_COLOR: theme.DELAY}
 _BY_ACTIVITY = {
     Activity.TRANSFER: TRANSFER_COLOR,
     Activity.WAITING: WAITING_COLOR,
@@ -31,10 +30,15 @@ _BY_ACTIVITY = {
     Activity.HOST: HOST_COLOR,
     Activity.DELAY: DELAY_COLOR,
 }
-COMMUNICATION_COLORS = {
-    TRANSFER_COLOR: theme.TRANSFER,
-    COLLECTIVE_COLOR: theme.COLLECTIVE,
-    ALL_TO_ALL_COLOR: theme.ALL_TO_ALL,
+COMMUNICATION_COLORS = (TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR)
+_THEME_ROLES = {
+    TRANSFER_COLOR: "transfer",
+    COLLECTIVE_COLOR: "collective",
+    ALL_TO_ALL_COLOR: "all_to_all",
+    WAITING_COLOR: "waiting",
+    COPY_COLOR: "copy",
+    HOST_COLOR: "host",
+    DELAY_COLOR: "delay",
 }
 
 
@@ -70,10 +74,8 @@ def bar_color(index: int, tint: float = 0.0) -> QColor:
         return theme.partition_color(index - PALE, 0.55 + 0.45 * tint)
     if index >= 0:
         return theme.partition_color(index, tint)
-    if index in COMMUNICATION_COLORS:
-        return COMMUNICATION_COLORS[index]
-    if index in _TRACE_COLORS:
-        return _TRACE_COLORS[index]
+    if index in _THEME_ROLES:
+        return QColor(getattr(theme.now(), _THEME_ROLES[index]))
     if index == NEUTRAL_COLOR:
-        return theme.mixed(theme.BORDER, theme.PAPER, tint / 2)
+        return theme.mixed(theme.now().border, theme.now().paper, tint / 2)
     return theme.partition_color(_PHASE_PALETTE[_FIRST_PHASE_COLOR - index], tint)

@@ -28,8 +28,8 @@ def entries(chart: Chart, layout: Layout | None = None) -> list[Entry]:
     kinds[COLLECTIVE_COLOR] = "other collective" if ALL_TO_ALL_COLOR in chart.colors else "collective"
     talk: list[Entry] = [(name, bar_color(index)) for index, name in kinds.items() if index in chart.colors]
     if any(len(exposure.start) for exposure in chart.exposed.values()):
-        talk.append(("exposed", theme.EXPOSED))
-    compute: list[Entry] = [("pinned", theme.PINNED)] if plan.pinned.any() else []
+        talk.append(("exposed", theme.now().exposed))
+    compute: list[Entry] = [("pinned", theme.now().pinned)] if plan.pinned.any() else []
     if chart.coloring == "phase":
         compute += [(PHASE_NAMES[phase], bar_color(at)) for phase, at in PHASE_COLORS.items() if at in chart.colors]
     elif chart.coloring == "microbatch" and chart.result.is_training:
@@ -57,7 +57,7 @@ def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
     key: list[Entry] = [(name, bar_color(index, 0.3 * (index >= 0))) for index, name in names.items() if index in used]
     computes = colors.KERNEL_COLOR in chart.colors
     if computes and any(len(exposure.start) for exposure in chart.exposed.values()):
-        key.append(("exposed communication", theme.EXPOSED))
+        key.append(("exposed communication", theme.now().exposed))
     if chart.trace and chart.trace.reference:
         key.append(("Pale: recorded. Below it: replayed.", None))
     return key
@@ -102,6 +102,6 @@ def paint_legend(painter: QPainter, lines: list[list[Entry]], left: float, top: 
             if color:
                 painter.fillRect(QRectF(round(x), y + (LINE_HEIGHT - _SWATCH) // 2, _SWATCH, _SWATCH), color)
             box = QRectF(x + (_SWATCH + 4 if color else 0), y, _LONGEST_NAME, LINE_HEIGHT)
-            draw_text(painter, box, name, theme.INK if color else theme.MUTED)
+            draw_text(painter, box, name, theme.now().ink if color else theme.now().muted)
             x += _width((name, color))
     return x

@@ -34,14 +34,14 @@ def paint_memory(
         painter.setBrush(color)
         draw(left, np.append(left[1:], columns.right[-1]) - left, box.bottom() - heights, heights)
 
-    painter.fillRect(box, theme.STRIPE)
+    painter.fillRect(box, theme.now().stripe)
     painter.setPen(Qt.PenStyle.NoPen)
-    fill(columns.tops[-1], theme.mixed(PART_COLORS[-1], theme.PAPER, 0.35))
+    fill(columns.tops[-1], theme.mixed(PART_COLORS[-1], theme.now().paper, 0.35))
     for level, color in zip((columns.least, *columns.tops[-2::-1]), PART_COLORS[::-1], strict=True):
         fill(level, color)
     if track.capacity <= track.ceiling:
         y = round(box.bottom() - track.capacity * per_byte) + 0.5
-        painter.setPen(QPen(theme.BAD, 1, Qt.PenStyle.DashLine))
+        painter.setPen(QPen(theme.now().bad, 1, Qt.PenStyle.DashLine))
         painter.drawLine(QLineF(box.left(), y, box.right(), y))
     peak = QPointF(scale.x(track.figures.peak_at_us), box.bottom() - track.figures.peak_bytes * per_byte)
     if box.left() <= peak.x() <= box.right():
@@ -53,18 +53,18 @@ def paint_caption(painter: QPainter, track: MemoryTrack, box: QRectF) -> None:
     text = f"peak {SIZE.format(track.figures.peak_bytes)}"
     text += f" of {SIZE.format(track.capacity)}" * (track.capacity != UNLIMITED)
     line = QRectF(box.left(), box.center().y() - 12, box.width(), 12)
-    draw_text(painter, line, "memory", theme.MUTED, 1, 10)
+    draw_text(painter, line, "memory", theme.now().muted, 1, 10)
     draw_text(painter, line.translated(0, 12), text, _peak_color(track), 1, 10)
 
 
 def _peak_color(track: MemoryTrack) -> QColor:
-    return theme.BAD if track.figures.peak_bytes > track.capacity else theme.INK
+    return theme.now().bad if track.figures.peak_bytes > track.capacity else theme.now().ink
 
 
 def _dot(painter: QPainter, at: QPointF, color: QColor) -> None:
     painter.save()
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-    painter.setPen(QPen(theme.PAPER, 1))
+    painter.setPen(QPen(theme.now().paper, 1))
     painter.setBrush(color)
     painter.drawEllipse(at, _MARKER_RADIUS, _MARKER_RADIUS)
     painter.restore()

@@ -25,20 +25,22 @@ def previous_end(lanes: TimelinePainter, makespan: float) -> None:
     scale, top = lanes.scale, lanes.area.top() + RULER_HEIGHT
     if scale.start < makespan < scale.end and abs(makespan - lanes.chart.result.timeline.makespan) > scale.us_per_pixel:
         line = lanes.upright(makespan, top, lanes.area.bottom())
-        lanes.painter.setPen(QPen(theme.MUTED, 1, Qt.PenStyle.DashLine))
+        lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
-        _tag(lanes.painter, f"ended here before: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.MUTED)
+        _tag(lanes.painter, f"ended here before: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.now().muted)
 
 
 def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:
     one = slice(bar, bar + 1)
     lanes.outline(
-        strip, visible_bars(strip.row.start[one], strip.row.end[one], lanes.scale, lanes.density), QPen(theme.ACCENT, 1)
+        strip,
+        visible_bars(strip.row.start[one], strip.row.end[one], lanes.scale, lanes.density),
+        QPen(theme.now().accent, 1),
     )
 
 
 def moment(lanes: TimelinePainter, chosen: Moment) -> None:
-    lanes.painter.setPen(QPen(theme.ACCENT, 1.5))
+    lanes.painter.setPen(QPen(theme.now().accent, 1.5))
     for band in lanes.layout.of_devices([chosen.device]):
         if band.memory_height and lanes.scale.start <= chosen.time_us <= lanes.scale.end:
             box = lanes.band_box(band)
@@ -49,7 +51,7 @@ def sweep(lanes: TimelinePainter, box: QRectF) -> None:
     _highlight(lanes.painter, box)
     if box.width():
         length = TIME.format(box.width() * lanes.scale.us_per_pixel)
-        _tag(lanes.painter, length, box.right() - 2, max(box.top(), RULER_HEIGHT) + 2, theme.ACCENT)
+        _tag(lanes.painter, length, box.right() - 2, max(box.top(), RULER_HEIGHT) + 2, theme.now().accent)
 
 
 def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
@@ -62,47 +64,47 @@ def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
             strip = next(strip for strip in band.strips if strip.row.kind is RowKind.PARTITIONS)
             bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
             partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
-            lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.ACCENT, 3))
+            lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.now().accent, 3))
 
 
 def launch_slot(lanes: TimelinePainter, strip: Strip, slot: Slot) -> None:
     """What the task cannot reach is veiled, and a caret shows where it would go."""
     scale, painter = lanes.scale, lanes.painter
     for start, end in ((scale.start, slot.earliest_us), (slot.latest_us, scale.end)):
-        painter.fillRect(lanes.strip_box(strip, start, end), theme.translucent(theme.PAPER, 0.75))
+        painter.fillRect(lanes.strip_box(strip, start, end), theme.translucent(theme.now().paper, 0.75))
     if (allowed := lanes.strip_box(strip, slot.earliest_us, slot.latest_us)).width():
         _highlight(painter, allowed)
     if slot.at_us is not None and scale.start <= slot.at_us <= scale.end:
         place = lanes.strip_box(strip, slot.at_us, slot.at_us)
-        painter.fillRect(place.adjusted(-1.5, -4, 1.5, 4), theme.INK)
+        painter.fillRect(place.adjusted(-1.5, -4, 1.5, 4), theme.now().ink)
         for y in (place.top() - 6, place.bottom() + 4):
-            painter.fillRect(QRectF(place.left() - 5, y, 10, 2), theme.INK)
+            painter.fillRect(QRectF(place.left() - 5, y, 10, 2), theme.now().ink)
 
 
 def footer(lanes: TimelinePainter, box: QRectF, dragging: bool, is_target: bool) -> None:
     """The legend; or during a drag, empty space that is always within reach."""
     painter = lanes.painter
-    painter.fillRect(box, theme.PAPER)
+    painter.fillRect(box, theme.now().paper)
     if dragging:
         if is_target:
             _highlight(painter, box.adjusted(1, 1, -1, -1))
-        draw_text(painter, box, "Drop here for a new partition", theme.ACCENT, 0.5)
+        draw_text(painter, box, "Drop here for a new partition", theme.now().accent, 0.5)
         return
     entries = legend.entries(lanes.chart, lanes.layout)
     end = legend.paint_legend(painter, legend.wrapped(entries, box.width() - 16, 1), 8, box.top())
     advice = _ADVICE_FOR_A_TRACE if lanes.chart.trace else _ADVICE_FOR_ONE_RANK if lanes.chart.ranks else _ADVICE
     if end + width_of(advice, 10) + 24 < box.width():
-        draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.MUTED, 1, 10)
+        draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.now().muted, 1, 10)
 
 
 def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) -> None:
     """On its own ground, so that it can be read over bars."""
     box = QRectF(right - width_of(text, 10) - 6, top, width_of(text, 10) + 6, 13)
-    painter.fillRect(box, theme.translucent(theme.PAPER, 0.9))
+    painter.fillRect(box, theme.translucent(theme.now().paper, 0.9))
     draw_text(painter, box, text, color, 0.5, 10)
 
 
 def _highlight(painter: QPainter, box: QRectF) -> None:
-    painter.setPen(QPen(theme.ACCENT, 1.5))
-    painter.setBrush(theme.translucent(theme.ACCENT, 0.1))
+    painter.setPen(QPen(theme.now().accent, 1.5))
+    painter.setBrush(theme.translucent(theme.now().accent, 0.1))
     painter.drawRect(box)

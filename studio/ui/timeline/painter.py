@@ -60,7 +60,7 @@ class TimelinePainter:
         ]
         for band in shown:
             self._background(band)
-        self.painter.setPen(QPen(theme.GRID, 1))
+        self.painter.setPen(QPen(theme.now().grid, 1))
         lanes_end = min(self._origin + self.layout.height, bottom)
         for time_us, _ in ticks:
             self.painter.drawLine(self.upright(time_us, self.area.top() + RULER_HEIGHT, lanes_end))
@@ -105,9 +105,10 @@ class TimelinePainter:
         for strip in band.strips:
             if self._is_shaded(strip):
                 self.painter.fillRect(
-                    QRectF(self.scale.left, self._origin + strip.top, self.scale.width, strip.height - 1), theme.PANEL
+                    QRectF(self.scale.left, self._origin + strip.top, self.scale.width, strip.height - 1),
+                    theme.now().panel,
                 )
-        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.BORDER)
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
 
     def _is_shaded(self, strip: Strip) -> bool:
         return strip.row.is_reference if self.chart.trace else strip.row.kind is RowKind.COMMUNICATION
@@ -116,14 +117,14 @@ class TimelinePainter:
         """A band's name, and the lines below it."""
         result, trace = self.chart.result, self.chart.trace
         if trace:
-            lines = [("straggler", theme.WARNING)] if band.device == trace.straggler else []
+            lines = [("straggler", theme.now().warning)] if band.device == trace.straggler else []
             return f"Rank {trace.ranks[band.device].number}", lines
         load = result.devices[band.device].load_us
-        lines = [(f"load {TIME.format(load)}" if load else "idle", theme.MUTED)]
+        lines = [(f"load {TIME.format(load)}" if load else "idle", theme.now().muted)]
         if self.chart.ranks:
-            lines.append((f"one rank of {self.chart.ranks:,}", theme.MUTED))
+            lines.append((f"one rank of {self.chart.ranks:,}", theme.now().muted))
         elif load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
-            lines.append(("bottleneck", theme.WARNING))
+            lines.append(("bottleneck", theme.now().warning))
         return result.project.cluster.devices[band.device].name, lines
 
     def _gutter(self, band: Band) -> None:
@@ -132,12 +133,12 @@ class TimelinePainter:
         room = self.layout.gutter - width - 16
         top = self._origin + band.top + DEVICE_PADDING
         name, lines = self._about(band)
-        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.INK, pixels=12, bold=True)
+        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.now().ink, pixels=12, bold=True)
         for number, (line, color) in enumerate(lines):
             draw_text(self.painter, QRectF(left, top + 15 + 13 * number, room, 13), line, color, pixels=10)
         for strip in band.strips:
             box = QRectF(self.scale.left - width - 6, self._origin + strip.top, width, strip.height - 1)
-            color = theme.INK if self.chart.trace and not strip.row.is_reference else theme.MUTED
+            color = theme.now().ink if self.chart.trace and not strip.row.is_reference else theme.now().muted
             draw_text(self.painter, box, strip.row.caption, color, align=1, pixels=10)
 
     def _memory(self, band: Band) -> None:
@@ -152,16 +153,16 @@ class TimelinePainter:
         if len(bars.index):
             bars = bars.joined(np.zeros(len(bars.index), bool))
             self.painter.setPen(Qt.PenStyle.NoPen)
-            self.painter.setBrush(theme.mixed(theme.EXPOSED, theme.PAPER, 0.82))
+            self.painter.setBrush(theme.mixed(theme.now().exposed, theme.now().paper, 0.82))
             self._draw(bars.left, bars.right - bars.left, top, strip.height)
-            self.painter.setBrush(theme.EXPOSED)
+            self.painter.setBrush(theme.now().exposed)
             self._draw(bars.left, bars.right - bars.left, top + strip.height - _EDGE, _EDGE)
 
     def _pins(self, strip: Strip, bars: Bars) -> None:
         pinned = self.chart.result.project.plan.pinned
         if strip.row.kind is RowKind.OPS and pinned.any():
             held = bars.where(self.chart.marked(strip.row, bars.index, pinned))
-            self.painter.setBrush(theme.PINNED)
+            self.painter.setBrush(theme.now().pinned)
             self._draw(held.left, held.right - held.left, self._origin + strip.top, _EDGE)
 
     def _strip(self, strip: Strip) -> None:
@@ -176,7 +177,9 @@ class TimelinePainter:
         for color in set(colors.tolist()):  # At a high density, a lone transfer of one column would be too faint.
             same = gapped.where(colors == color)
             fill = bar_color(color, _TINTS[row.kind])
-            self.painter.setBrush(theme.mixed(fill, theme.PAPER, _REFERENCE_PALENESS) if row.is_reference else fill)
+            self.painter.setBrush(
+                theme.mixed(fill, theme.now().paper, _REFERENCE_PALENESS) if row.is_reference else fill
+            )
             self._draw(
                 same.left,
                 np.maximum(same.right - same.left, float(color in COMMUNICATION_COLORS)),
@@ -189,13 +192,13 @@ class TimelinePainter:
         self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
         if self.marks is not None:
             marked = bars.where(self.chart.marked(row, bars.index, self.marks))
-            self.outline(strip, marked.joined(np.zeros(len(marked.index), bool)), QPen(theme.INK, 1.6))
+            self.outline(strip, marked.joined(np.zeros(len(marked.index), bool)), QPen(theme.now().ink, 1.6))
         if self.task != NONE and row.kind not in (RowKind.PARTITIONS, RowKind.LAYERS) and not row.is_reference:
-            self.outline(strip, bars.where(row.first[bars.index] == self.task), QPen(theme.ACCENT, 2.4))
+            self.outline(strip, bars.where(row.first[bars.index] == self.task), QPen(theme.now().accent, 2.4))
 
     def _veil_idle(self, strip: Strip) -> None:
         left, idle = idle_columns(strip.row, self.scale, self.density)
-        self.painter.setBrush(theme.translucent(theme.PAPER, 0.7))
+        self.painter.setBrush(theme.translucent(theme.now().paper, 0.7))
         height = np.minimum(np.round(idle * (strip.height - 1)), strip.height - _EDGE)
         self._draw(left, np.full(len(left), 1 / self.density), self._origin + strip.top, height)
 
@@ -206,7 +209,11 @@ class TimelinePainter:
             room, choices = right - left - 4, self.chart.labels(row, bar)
             label = first_to_fit(choices, room, pixels)
             if label or room >= _SHORTEN_FROM:
-                color = theme.PAPER if row.color[bar] in COMMUNICATION_COLORS and not row.is_reference else theme.INK
+                color = (
+                    theme.now().ink
+                    if row.is_reference
+                    else theme.readable_on(bar_color(row.color[bar], _TINTS[row.kind]))
+                )
                 draw_text(
                     self.painter,
                     QRectF(left + 1.5, top, room, strip.height - 1),
@@ -218,22 +225,22 @@ class TimelinePainter:
 
     def _ruler(self, ticks: list[tuple[float, str]]) -> None:
         box = QRectF(self.area.left(), self.area.top(), self.area.width(), RULER_HEIGHT)
-        self.painter.fillRect(box, theme.PAPER)
-        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.BORDER)
+        self.painter.fillRect(box, theme.now().paper)
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
         draw_text(
             self.painter,
             QRectF(box.left(), box.top(), self.layout.gutter - 6, RULER_HEIGHT - 2),
             "time",
-            theme.MUTED,
+            theme.now().muted,
             1,
             10,
         )
         for time_us, label in ticks:
             line = self.upright(time_us, box.top() + 6, box.bottom())
-            self.painter.setPen(QPen(theme.BORDER, 1))
+            self.painter.setPen(QPen(theme.now().border, 1))
             self.painter.drawLine(line)
             if line.x1() + 5 + width_of(label) <= box.right():
-                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.INK)
+                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.now().ink)
 
     def _draw(self, left: Floats, width: Floats, top: float | Floats, height: float | Floats) -> None:
         if len(left):

@@ -179,8 +179,8 @@ class TimelineView(QAbstractScrollArea):
         with QPainter(self.viewport()) as painter:
             whole = QRectF(self.viewport().rect())
             if self.chart is None or self.rows is None:
-                painter.fillRect(whole, theme.PAPER)
-                draw_text(painter, whole, "The timeline appears here once a model is open.", theme.MUTED, 0.5, 13)
+                painter.fillRect(whole, theme.now().paper)
+                draw_text(painter, whole, "The timeline appears here once a model is open.", theme.now().muted, 0.5, 13)
                 return
             document, area = self._document, QRectF(0, 0, whole.width(), self._lanes_bottom())
             scroll, density = self.verticalScrollBar().value(), self.devicePixelRatioF()

@@ -16,7 +16,7 @@ LEAST_SPREAD = 0.04
 
 class BucketPlot(pg.PlotWidget):  # type: ignore[misc]
     def __init__(self) -> None:
-        super().__init__(background=theme.PAPER, enableMenu=False)
+        super().__init__(background=theme.now().paper, enableMenu=False)
         self.setAccessibleName("Time against bucket size")
         self.setMouseEnabled(False, False)
         self.hideButtons()
@@ -24,7 +24,7 @@ class BucketPlot(pg.PlotWidget):  # type: ignore[misc]
         self.getPlotItem().setContentsMargins(4, 10, 12, 2)
         for side in ("bottom", "left"):
             axis = self.getAxis(side)
-            axis.setTextPen(theme.MUTED)
+            axis.setTextPen(theme.now().muted)
             axis.setTickFont(theme.font(11))
             axis.enableAutoSIPrefix(False)
         self.getAxis("bottom").setLabel("bucket_cap_mb")
@@ -38,13 +38,16 @@ class BucketPlot(pg.PlotWidget):  # type: ignore[misc]
         self.getAxis("left").setStyle(showValues=True)
         x = [math.log2(point.cap_mb) for point in sweep.points]
         y, recorded = [point.makespan_us / size for point in sweep.points], sweep.recorded_buckets_us / size
-        pen, label = pg.mkPen(theme.MUTED, style=Qt.PenStyle.DashLine), {"color": theme.MUTED, "position": 0.86}
+        pen, label = (
+            pg.mkPen(theme.now().muted, style=Qt.PenStyle.DashLine),
+            {"color": theme.now().muted, "position": 0.86},
+        )
         self.addItem(pg.InfiniteLine(recorded, 0, pen, label="recorded buckets", labelOpts=label))
-        self.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(theme.ACCENT, width=2), antialias=True))
+        self.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(theme.now().accent, width=2), antialias=True))
         is_best = [point == sweep.best for point in sweep.points]
         look = {
             "size": [14 if best else 8 for best in is_best],
-            "brush": [theme.GOOD if best else theme.ACCENT for best in is_best],
+            "brush": [theme.now().good if best else theme.now().accent for best in is_best],
         }
         self.addItem(pg.ScatterPlotItem(x, y, data=list(sweep.points), pen=None, hoverable=True, tip=_tip, **look))
         low, high = min(*y, recorded), max(*y, recorded)

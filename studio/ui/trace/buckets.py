@@ -41,7 +41,7 @@ class BucketDialog(QDialog):
         basis = "Each point is a replay with the other what-ifs in force." + f" Drawn from {scope}." * bool(scope)
         column = QVBoxLayout(self)
         column.addWidget(self.plot, 1)
-        for widget in (self._bar, self.advice, plain_label(basis, theme.MUTED, wrap=True), buttons):
+        for widget in (self._bar, self.advice, plain_label(basis, theme.now().muted, wrap=True), buttons):
             column.addWidget(widget)
         self._timer = QTimer(self, interval=REFRESH_MS)
         self._timer.timeout.connect(lambda: self._bar.setValue(round(100 * progress.share)))

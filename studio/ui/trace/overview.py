@@ -67,7 +67,7 @@ class Overview(QWidget):
             times = (own.compute_us, own.comm_us, own.exposed_comm_us, rank.waiting_us, rank.idle_us)
             item = self.ranks.add_row((f"{rank.number}{'  straggler' * lags}", *map(TIME.format, times)))
             if lags:
-                item.setForeground(0, theme.WARNING)
+                item.setForeground(0, theme.now().warning)
         # With one rank, waiting cannot be told from the transfer.
         self.ranks.setColumnHidden(list(_COLUMNS).index("Waiting"), len(findings.ranks) == 1)
         self.ranks.doItemsLayout()

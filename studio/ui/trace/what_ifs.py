@@ -34,7 +34,7 @@ class WhatIfs(QWidget):
         self.what, self.value, self.pattern = choice_box({}), QLineEdit(), QLineEdit()
         self.add, self.sweep = QPushButton("Apply"), QPushButton("Sweep Bucket Size…")
         self.listed = Listing("What-ifs", ("What", "Value", ""), "Choose what to change, and Apply.")
-        self._times = plain_label("time ×", theme.MUTED)
+        self._times = plain_label("time ×", theme.now().muted)
         self._takes = ""
         self._arrange()
         self.what.currentIndexChanged.connect(self._show_fields)

@@ -21,13 +21,13 @@ def readings(findings: Findings) -> tuple[Reading, ...]:
             "Exposed comm",
             "Communication while the device computes nothing, on the rank where there is most.",
             TIME.format(findings.result.exposed_comm_us),
-            (shown if findings.what_if_us is None else "with the what-ifs", theme.MUTED),
+            (shown if findings.what_if_us is None else "with the what-ifs", theme.now().muted),
         ),
         Reading(
             "Bound by",
             "What most of the replay's critical path is made of: host work, compute or communication.",
             findings.bound.replace("communication", "comm").capitalize(),
-            (f"{findings.path_shares[findings.bound]:.0%} of the path", theme.MUTED),
+            (f"{findings.path_shares[findings.bound]:.0%} of the path", theme.now().muted),
         ),
     )
 
@@ -81,7 +81,7 @@ def _recorded(findings: Findings) -> Reading:
     if findings.diagnosis is None:
         return Reading("Recorded", meaning, "–")
     remark = "whole trace" if step is None else f"step {step}"
-    return Reading("Recorded", meaning, TIME.format(findings.diagnosis.recorded_us), (remark, theme.MUTED))
+    return Reading("Recorded", meaning, TIME.format(findings.diagnosis.recorded_us), (remark, theme.now().muted))
 
 
 def _replayed(findings: Findings) -> Reading:
@@ -89,7 +89,10 @@ def _replayed(findings: Findings) -> Reading:
     if findings.diagnosis is None:
         return Reading("Simulated", "When all ranks are done, with no what-if.", value)
     error = findings.diagnosis.error
-    remark = f"error {error:+.2%}".replace("-", "−"), theme.MUTED if abs(error) <= TRUSTED_ERROR else theme.WARNING
+    remark = (
+        f"error {error:+.2%}".replace("-", "−"),
+        theme.now().muted if abs(error) <= TRUSTED_ERROR else theme.now().warning,
+    )
     return Reading("Replayed", f"{_SPAN}, simulated from the dependencies with no what-if.", value, remark)
 
 
