@@ -72,6 +72,7 @@ class Document(QObject):
     opened = Signal()
     """Another model is here. `changed` follows."""
     changed = Signal()
+    preview_changed = Signal()
     marks_changed = Signal()
     selection_changed = Signal()
     state_changed = Signal()
@@ -82,6 +83,8 @@ class Document(QObject):
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self.snapshot: Snapshot | None = None
+        self.preview: Snapshot | None = None
+        """During a drag, what dropping here would give. It has the same graph, and is None whenever `changed` comes."""
         self.previous: Result | None = None
         """The result before the last edit, undo or redo."""
         self.selection = Selection()
@@ -141,6 +144,7 @@ class Document(QObject):
         def show(snapshot: Snapshot) -> None:
             if progress and progress.cancelled:
                 return
+            self.show_preview(None)
             self._jobs.clear()  # They were meant for the model that is going.
             self.snapshot, self.previous, self.path, self._saved = snapshot, None, path, snapshot.project
             self._set_selection(Selection())
@@ -181,6 +185,7 @@ class Document(QObject):
             return snapshot and replace(snapshot, chart=build_chart(snapshot.result, coloring), coloring=coloring)
 
         def show(snapshot: Snapshot | None) -> None:
+            self.show_preview(None)
             self.snapshot = snapshot
             self.changed.emit()
             self.selection_changed.emit()
@@ -192,6 +197,11 @@ class Document(QObject):
         if self.snapshot and self.running:
             self._before_interim = self._before_interim or self.snapshot
             self._show(replace(self.snapshot, result=result, chart=chart))
+
+    def show_preview(self, preview: Snapshot | None) -> None:
+        if preview is not self.preview:
+            self.preview = preview
+            self.preview_changed.emit()
 
     def edit_as_shown(self, label: str, change: Change) -> None:
         """An edit that names partitions or devices by their position in what is on screen."""
@@ -242,6 +252,7 @@ class Document(QObject):
 
     def _show(self, snapshot: Snapshot | None) -> None:
         if snapshot and self.snapshot:
+            self.show_preview(None)
             shown, self.snapshot = self.snapshot.result, snapshot
             self.previous = self._before_interim.result if self._before_interim else shown
             self._set_selection(self.selection.carried_over(shown, snapshot.result))
