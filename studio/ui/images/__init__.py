@@ -1,7 +1,5 @@
 """The timeline and the partition graph as PNG, SVG or PDF. It needs no window."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from studio.ui import theme
 from studio.ui.dag import cards
 from studio.ui.dag.painter import DiagramPainter
 from studio.ui.figures import figures_of
+from studio.ui.images.picture import Picture
 from studio.ui.text import draw_text
 from studio.ui.timeline import layout, legend
 from studio.ui.timeline.chart import build_chart
@@ -27,6 +26,8 @@ from studio.ui.trace import wording
 from studio.workflow.exports import suffix_of
 from studio.workflow.sizing import spell_dims
 
+__all__ = ["Picture", "export_image", "write_picture"]
+
 TIMELINE_WIDTH = 1400
 MARGIN = 12
 HEADING_HEIGHT = 44
@@ -34,13 +35,6 @@ DENSITY = 2
 """Image pixels, and columns of bars in vector files, to a unit of the layout."""
 MAX_PIXELS = 30_000
 UNITS_PER_INCH = 96
-
-
-@dataclass(frozen=True)
-class Picture:
-    title: str
-    size: QSize
-    paint: Callable[[QPainter], None]
 
 
 def export_image(
