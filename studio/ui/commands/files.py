@@ -88,5 +88,5 @@ def _export_timeline(window: "MainWindow") -> None:
 
 
 def _export_dag(window: "MainWindow") -> None:
-    kinds, opened = {f".dag{suffix}": kind for suffix, kind in IMAGE_KINDS.items()}, window.dag.opened
-    window.files.export("Export the partition graph", kinds, lambda result, path, _: export_image(result, path, opened))
+    kinds, state = {f".dag{suffix}": kind for suffix, kind in IMAGE_KINDS.items()}, window.dag.state
+    window.files.export("Export the partition graph", kinds, lambda result, path, _: export_image(result, path, state))

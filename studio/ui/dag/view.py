@@ -2,7 +2,7 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, QSizeF, Qt
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSizeF, Qt
 from PySide6.QtGui import QContextMenuEvent, QHelpEvent, QMouseEvent, QPainter, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QFrame, QGraphicsView, QStyleOptionGraphicsItem, QToolTip, QWidget
 
@@ -11,6 +11,7 @@ from studio.ui import facts, theme
 from studio.ui.dag.cards import HEAD_HEIGHT, MARGIN, TITLE_HEIGHT, Card, Diagram, Key, Line, lay_out
 from studio.ui.dag.painter import DiagramPainter
 from studio.ui.dag.scrolling import ScrollBars
+from studio.ui.dag.state import GraphState
 from studio.ui.document import Document
 from studio.ui.drag import Dragging, Grip, edge_push
 from studio.ui.selection import Selection
@@ -77,8 +78,19 @@ class DagView(pg.GraphicsView):  # type: ignore[misc]
         return self._item.diagram
 
     @property
-    def opened(self) -> dict[Key, bool]:
-        return dict(self._opened)
+    def state(self) -> GraphState:
+        return GraphState(tuple(self._opened.items()))
+
+    def drop_targets(self) -> list[tuple[Target, QRect]]:
+        """The targets in sight, in viewport pixels."""
+        cards = [card for card in self.diagram.cards if card.box.intersects(self._seen())] if self.diagram else []
+        return [
+            (
+                OntoPartition(card.partition),
+                QRect(self.point_of(card.box.topLeft()), self.point_of(card.box.bottomRight())),
+            )
+            for card in cards
+        ]
 
     def point_of(self, place: QPointF) -> QPoint:
         return ((place - self._corner) * self._zoom).toPoint()

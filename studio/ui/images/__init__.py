@@ -11,8 +11,7 @@ from studio.formats.files import write_file
 from studio.model.errors import InputError
 from studio.model.result import Result
 from studio.ui import theme
-from studio.ui.dag import cards
-from studio.ui.dag.painter import DiagramPainter
+from studio.ui.dag.state import GraphState
 from studio.ui.figures import figures_of
 from studio.ui.images.picture import Picture
 from studio.ui.text import draw_text
@@ -40,14 +39,16 @@ UNITS_PER_INCH = 96
 def export_image(
     result: Result,
     path: Path,
-    opened: dict[cards.Key, bool] | None = None,
+    state: GraphState | None = None,
     coloring: Coloring | None = None,
     memory: bool | None = None,
     hosts: bool = False,
 ) -> None:
+    from studio.ui.dag.picture import dag_picture  # It imports this package.
+
     suffix = suffix_of(path)
     picture = (
-        dag_picture(result, opened or {})
+        dag_picture(result, state)
         if suffix.startswith(".dag")
         else timeline_picture(result, coloring, memory, hosts)
     )
@@ -88,16 +89,6 @@ def timeline_picture(
     return Picture(
         title, QSize(TIMELINE_WIDTH, ceil(area.bottom()) + 6 + len(key) * legend.LINE_HEIGHT + MARGIN), paint
     )
-
-
-def dag_picture(result: Result, opened: dict[cards.Key, bool]) -> Picture:
-    diagram = cards.lay_out(result, opened)
-
-    def paint(painter: QPainter) -> None:
-        painter.translate(-diagram.bounds.topLeft())
-        DiagramPainter(painter, diagram).paint(diagram.bounds)
-
-    return Picture(f"Partitions of {result.graph.name}", diagram.bounds.toAlignedRect().size(), paint)
 
 
 def _paint_on(device: QPaintDevice, picture: Picture) -> None:
