@@ -52,6 +52,12 @@ class Chart:
     def source_ops(self, tasks: Ints) -> Ints:
         return self.result.origin[self.result.timeline.tasks.op[tasks]]
 
+    def lane_of(self, task: int) -> tuple[int, str]:
+        """Its device, and the name of its stream there."""
+        tasks = self.result.timeline.tasks
+        device, slot = divmod(int(tasks.stream[task]), len(tasks.slots))
+        return device, tasks.slots[slot]
+
     def partition_at(self, row: Row, bar: int) -> int:
         return int(self.result.placement.partition_of[self.result.timeline.tasks.op[row.first[bar]]])
 

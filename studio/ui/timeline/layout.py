@@ -1,7 +1,7 @@
 """Where the rows of a chart lie."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from studio.ui.text import width_of
 from studio.ui.timeline.chart import Chart, Row, RowKind
@@ -63,6 +63,21 @@ class Layout:
     def of_devices(self, devices: Container[int]) -> list[Band]:
         return [band for band in self.bands if band.device in devices]
 
+    def strip_of(self, device: int, stream: str) -> Strip | None:
+        strips = (strip for band in self.of_devices([device]) for strip in band.strips[::-1])
+        return next((strip for strip in strips if strip.row.caption == stream), None)
+
+    def place_of(self, device: int, stream: str) -> tuple[int, int]:
+        """The top and height of a stream's row; of its device if it has none; else no height, where it would be."""
+        shown = self.strip_of(device, stream) or next(iter(self.of_devices([device])), None)
+        if shown:
+            return shown.top, shown.height
+        return next((band.top for band in self.bands if band.device > device), self.height), 0
+
+    def refilled(self, chart: Chart) -> "Layout":
+        """Another chart's rows in these bands, so that no device moves."""
+        return replace(self, bands=tuple(_refilled(band, chart) for band in self.bands if band.device in chart.devices))
+
     def at(self, y: float) -> tuple[Band | None, Strip | None]:
         band = next((band for band in self.bands if band.top <= y < band.top + band.height), None)
         strips = band.strips if band else ()
@@ -95,6 +110,16 @@ def lay_out(chart: Chart, room: float, memory: bool | None = None, hosts: bool =
         return Layout(tuple(bands), _RANK_NAME_WIDTH + _STREAM_NAME_WIDTH + 18, _STREAM_NAME_WIDTH)
     names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
     return Layout(tuple(bands), int(min(max(names, 96 if chart.ranks else 76), 170)) + CAPTION_WIDTH + 18)
+
+
+def _refilled(band: Band, chart: Chart) -> Band:
+    rows, top = chart.devices[band.device], band.strips[0].top
+    heights = [strip.height for strip in band.strips]
+    if [row.caption for row in rows] != [strip.row.caption for strip in band.strips]:
+        stretch = min(sum(heights) / sum(_ROW_HEIGHTS[row.kind] for row in rows), _MOST_STRETCH)
+        heights = [int(_ROW_HEIGHTS[row.kind] * stretch) for row in rows]
+    strips = tuple(Strip(row, top + sum(heights[:at]), heights[at]) for at, row in enumerate(rows))
+    return replace(band, strips=strips, memory_height=band.memory_height * (band.device in chart.memory))
 
 
 def _without_hosts(rows: tuple[Row, ...]) -> tuple[Row, ...]:

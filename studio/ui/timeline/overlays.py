@@ -21,13 +21,24 @@ _ADVICE_FOR_ONE_RANK = "Drag a task along its row to reorder it  ·  Ctrl+wheel 
 _ADVICE_FOR_A_TRACE = "Drag to select  ·  Ctrl+wheel or W/S zooms  ·  H shows host lanes"
 
 
-def previous_end(lanes: TimelinePainter, makespan: float) -> None:
+def previous_end(lanes: TimelinePainter, makespan: float, words: str = "ended here before") -> None:
     scale, top = lanes.scale, lanes.area.top() + RULER_HEIGHT
     if scale.start < makespan < scale.end and abs(makespan - lanes.chart.result.timeline.makespan) > scale.us_per_pixel:
         line = lanes.upright(makespan, top, lanes.area.bottom())
         lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
-        _tag(lanes.painter, f"ended here before: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.now().muted)
+        _tag(lanes.painter, f"{words}: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.now().muted)
+
+
+def preview_notice(lanes: TimelinePainter, makespan: float) -> None:
+    """A frame around the lanes, and a badge in place of the ruler's caption."""
+    painter, accent = lanes.painter, theme.now().accent
+    painter.setPen(QPen(accent, 2))
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    painter.drawRect(lanes.area.adjusted(1, 1, -1, -1))
+    badge = QRectF(lanes.area.left(), lanes.area.top(), lanes.layout.gutter - 4, RULER_HEIGHT - 1)
+    painter.fillRect(badge, accent)
+    draw_text(painter, badge, f"Preview: {TIME.format(makespan)}", theme.now().paper, 0.5, 12, True)
 
 
 def hovered_bar(lanes: TimelinePainter, strip: Strip, bar: int) -> None:

@@ -29,6 +29,7 @@ _TINTS = {
 _REFERENCE_PALENESS = 0.5
 _LABEL_FROM = 12
 _EDGE = 3
+_FAR = 30_000.0
 _SHORTEN_FROM = 60
 
 
@@ -45,6 +46,8 @@ class TimelinePainter:
     density: float = 1.0
     marks: Flags | None = None
     task: int = NONE
+    preview: "TimelinePainter | None" = None
+    """On screen, what is drawn in place of this chart while a drag is previewed."""
 
     def __post_init__(self) -> None:
         self._rectangles = PrimitiveArray(QRectF, 4)
@@ -89,6 +92,19 @@ class TimelinePainter:
         """As far as it is in sight."""
         left, right = (self.scale.x(min(max(at, self.scale.start), self.scale.end)) for at in (start_us, end_us))
         return QRectF(left, self._origin + strip.top, right - left, strip.height - 1)
+
+    def task_box(self, task: int) -> QRectF:
+        """Of any task. It may lie to the left or right of what is in sight, though never absurdly far.
+
+        In a lane that is filtered out or scrolled away it has no height, and lies on the edge that hides it.
+        """
+        timeline = self.chart.result.timeline
+        top, height = self.layout.place_of(*self.chart.lane_of(task))
+        times = float(timeline.start[task]), float(timeline.end[task])
+        left, right = (min(max(self.scale.x(at), -_FAR), _FAR) for at in times)
+        edges = self._origin + top, self._origin + top + max(height - 1, 0)
+        upper, lower = (min(max(y, self.area.top() + RULER_HEIGHT), self.area.bottom()) for y in edges)
+        return QRectF(left, upper, right - left, lower - upper)
 
     def outline(self, strip: Strip, bars: Bars, pen: QPen) -> None:
         self.painter.setPen(pen)
