@@ -211,7 +211,7 @@ def test_a_fusion_of_two_kinds_costs_the_sum_of_each():
 def test_a_stale_recipe_is_flagged_and_what_still_fits_is_applied():
     project = optimise(moe_block(), OverlapOptions("dp"), [])
     slower = evaluate(replace(project, settings=replace(project.settings, train=True)))
-    assert "Optimise again" in slower.warnings[0] and "pre#1" in slower.graph.names
+    assert "Run Find Overlap again" in slower.warnings[0] and "pre#1" in slower.graph.names
     gone = evaluate(replace(project, recipe=replace(project.recipe, ranges=(ChunkRange(("absent",), 2),))))
     assert "1 rewrite no longer" in gone.warnings[0] and gone.timeline.makespan == 200
 

@@ -80,7 +80,7 @@ def schedule(project: Project) -> Scheduled:
                 if lost_fusions or lost_ranges
                 else ""
             )
-            warnings.append(f"The chunks and fusions were chosen before the last edits{lost}. Optimise again.")
+            warnings.append(f"The chunks and fusions were chosen before the last edits{lost}. Run Find Overlap again.")
     order, skipped = move_by_hand(step, _delayed(step, order, project), recipe.moves)
     if skipped:
         warnings.append(f"{counted(skipped, 'change')} made by hand to the launch order no longer apply.")
