@@ -6,12 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from studio.model.arrays import Floats, Ints, Ragged, ints
+from studio.model import kinds
+from studio.model.arrays import Flags, Floats, Ints, Ragged, ints
 from studio.model.graph import Graph
 from studio.model.project import Pipeline, Project
 from studio.model.timeline import Buffers, Timeline
 
 ProblemCode = Literal["memory", "cycle", "unsupported", "devices", "colocation"]
+_NOT_COMPUTE = kinds.COMMUNICATION | {kinds.MEMCPY, kinds.MEMSET, kinds.HOST, kinds.DELAY}
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +121,16 @@ class Result:
 
     @cached_property
     def source_time_us(self) -> Floats:
-        """By source op, the time of all that stands for it in one microbatch."""
-        return np.bincount(self.origin, self.op_time_us, len(self.project.graph)).astype(float)
+        """By source op, the compute of all that stands for it in one microbatch. The rest runs beside that."""
+        return self._by_source(~self.graph.kinds.among(_NOT_COMPUTE))
+
+    @cached_property
+    def source_comm_us(self) -> Floats:
+        """Likewise, the time of the collectives."""
+        return self._by_source(self.graph.is_collective)
+
+    def _by_source(self, counts: Flags) -> Floats:
+        return np.bincount(self.origin, self.op_time_us * counts, len(self.project.graph)).astype(float)
 
     @cached_property
     def members(self) -> Ragged:
