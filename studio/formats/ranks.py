@@ -1,6 +1,6 @@
 """Formats that come as one file for each rank."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,12 @@ class RankReader:
     """It is given only the start of the file, unpacked."""
     read: Callable[[Sequence[Path], list[str], Report], Bundle]
     """All ranks at once. The list collects warnings; these and errors name their file themselves."""
+
+
+def group_devices(positions: Iterable[int]) -> dict[str, list[int]]:
+    """The attribute that has a transfer timed on its own ranks' links. The first devices go without saying."""
+    listed = sorted(positions)
+    return {} if listed == list(range(len(listed))) else {"group_devices": listed}
 
 
 def ranks_bundle(

@@ -143,6 +143,22 @@ def test_groups_are_matched_apart(tmp_path):
     assert [span(result, rank, 2) for rank in range(4)] == [(20, 120)] * 2 + [(40, 140)] * 2
 
 
+def test_groups_and_messages_are_timed_on_the_links_of_their_own_ranks(tmp_path):
+    ranks = [
+        [collective(1, pg_name=f"within {rank // 2}"), collective(2, after=[1], pg_name=f"across {rank % 2}")]
+        for rank in range(4)
+    ]
+    ranks[1] += [send(3, 2, after=[2])]
+    ranks[2] += [receive(3, 1), send(4, 3, after=[3])]
+    ranks[3] += [receive(4, 2)]
+    project = simulated(tmp_path, *ranks).project
+    devices = tuple(replace(device, node=name) for device, name in zip(project.cluster.devices, "aabb", strict=True))
+    network = replace(project.cluster.link, bandwidth=project.cluster.link.bandwidth / 10)
+    result = evaluate(replace(project, cluster=replace(project.cluster, devices=devices, network=network)))
+    spans = [span(result, *each) for each in ((3, 1), (3, 2), (1, 3), (2, 4))]
+    assert [end - start for start, end in spans] == approx([100, 1000, 100, 10])
+
+
 def test_a_lone_rank_takes_its_group_from_the_metadata(tmp_path):
     groups = repr([json.dumps([{"pg_name": "0", "ranks": [], "group_size": 5}])])
     result = simulated(tmp_path, [node(1, METADATA, more=field(8, field(1, groups))), collective(2, pg_name="0")])

@@ -168,6 +168,23 @@ def test_a_launch_into_a_full_queue_waits_for_the_device(write):
     assert span(write(events), "compute=0.1") == pytest.approx(6000, rel=0.01)
 
 
+def test_a_slow_launch_hands_its_kernel_over_late(write):
+    usual = [each for number in range(1, 4) for each in launch(number + 1, 50 * number + 100, 50 * number + 105, 1)]
+    assert span(write([*launch(1, 100, 133, 1, lasts=30), *usual])) == pytest.approx(256 - 133)
+
+
+def test_a_group_follows_the_link_of_its_own_ranks(write):
+    paths = []
+    for rank in range(4):
+        call, kernel = launch(1, 100, 105, 100, name="ncclKernel_AllReduce")
+        kernel["args"] |= {"Process Group Name": str(rank // 2), "Group size": 2}
+        paths.append(write([call, kernel], f"rank{rank}.json"))
+    project = opened(*paths, replay=True).project
+    slower = (2, 3, replace(project.cluster.link, bandwidth=project.cluster.link.bandwidth / 3))
+    result = evaluate(replace(project, cluster=replace(project.cluster, overrides=(slower,))))
+    assert [device.comm_us for device in result.devices] == pytest.approx([100, 100, 300, 300])
+
+
 def test_a_stall_within_a_cuda_graph_is_an_explicit_delay(write):
     later = event("kernel", "k", 1005, 100, stream=7, device=0, correlation=1)
     path = write([*launch(1, 100, 105, 100, call="cudaGraphLaunch"), later])

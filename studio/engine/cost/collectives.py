@@ -13,6 +13,7 @@ from studio.model.arrays import Floats, Ints, sum_by
 from studio.model.builder import MAX_TENSOR_BYTES
 from studio.model.cluster import Cluster, Link
 from studio.model.curve import Samples
+from studio.model.errors import InputError
 from studio.model.graph import Graph
 from studio.model.kinds import COLLECTIVES, POINT_TO_POINT
 from studio.model.timeline import TimeSource
@@ -28,14 +29,14 @@ def message_bytes(graph: Graph) -> Ints:
     return sizes
 
 
-def ring_link(cluster: Cluster, ranks: int, all_to_all: bool = False) -> Link:
-    """One link that stands for a ring over the first `ranks` devices; ranks beyond the cluster sit on further nodes.
+def ring_link(cluster: Cluster, ranks: int, all_to_all: bool = False, devices: tuple[int, ...] = ()) -> Link:
+    """One link that stands for a ring over `devices`, by default the first `ranks`; others sit on further nodes.
 
     The slowest hop sets the rate, and latencies add up as a piece goes round, so their mean counts. `network` is one
     device's share. A ring leaves a node only once, so the node's devices pool theirs, as NCCL's parallel rings do;
     in an all-to-all, each device sends all that is meant for other nodes over its own.
     """
-    members = cluster.devices[:ranks]
+    members = tuple(cluster.devices[position] for position in devices) or cluster.devices[:ranks]
     hops = [cluster.link_between(one, other) for one, other in zip(members, members[1:] + members[:1], strict=True)]
     if ranks > len(members) and cluster.network:
         hops.append(cluster.network)
@@ -56,7 +57,7 @@ def ring_us(kind: str, size: float, ranks: int, link: Link) -> float:
 class CommModel:
     cluster: Cluster
     curves: Mapping[str, Curve]
-    _links: dict[tuple[int, bool], Link] = field(default_factory=dict, init=False, repr=False)
+    _links: dict[tuple[int, bool, tuple[int, ...]], Link] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def fitted(
@@ -89,13 +90,20 @@ class CommModel:
         stated = "group_size" in graph.attributes.get(op, {})
         return max(_stated_ranks(graph, op, self.cluster), 1 if stated else 2)
 
-    def link(self, ranks: int, all_to_all: bool = False) -> Link:
-        if (ranks, all_to_all) not in self._links:
-            self._links[ranks, all_to_all] = ring_link(self.cluster, ranks, all_to_all)
-        return self._links[ranks, all_to_all]
+    def devices(self, graph: Graph, op: int) -> tuple[int, ...]:
+        """The positions of those that take part, if the op names them and the cluster has them."""
+        named = graph.attributes.get(op, {}).get("group_devices", ())
+        if not isinstance(named, list | tuple) or not all(isinstance(each, int) and each >= 0 for each in named):
+            raise InputError(f"op '{graph.names[op]}': its group_devices should be a list of device positions.")
+        return tuple(named) if max(named, default=0) < len(self.cluster.devices) else ()
 
-    def time_us(self, kind: str, size: float, ranks: int) -> float:
-        link = self.link(ranks, kind == "AllToAll")
+    def link(self, ranks: int, all_to_all: bool = False, devices: tuple[int, ...] = ()) -> Link:
+        if (key := (ranks, all_to_all, devices)) not in self._links:
+            self._links[key] = ring_link(self.cluster, *key)
+        return self._links[key]
+
+    def time_us(self, kind: str, size: float, ranks: int, devices: tuple[int, ...] = ()) -> float:
+        link = self.link(ranks, kind == "AllToAll", devices)
         return (
             self.curves[kind].time_us(size, link.latency) if kind in self.curves else ring_us(kind, size, ranks, link)
         )
@@ -103,7 +111,8 @@ class CommModel:
     def estimate(self, graph: Graph, op: int) -> tuple[float, TimeSource]:
         kind, size, ranks = graph.kinds[op], float(message_bytes(graph)[op]), self.ranks(graph, op)
         known = size > 0 and (kind in self.curves or ranks == _stated_ranks(graph, op, self.cluster))
-        return self.time_us(kind, size, ranks), TimeSource.ESTIMATED if known else TimeSource.UNKNOWN
+        time_us = self.time_us(kind, size, ranks, self.devices(graph, op))
+        return time_us, TimeSource.ESTIMATED if known else TimeSource.UNKNOWN
 
 
 def _stated_ranks(graph: Graph, op: int, cluster: Cluster) -> int:

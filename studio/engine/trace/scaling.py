@@ -84,6 +84,6 @@ def _partitions_of(rank: int, project: Project) -> Flags:
 def _link_factors(graph: Graph, comm: CommModel) -> Floats:
     factor = np.ones(len(graph))
     for op in np.flatnonzero(graph.having("at_bandwidth") & graph.is_collective).tolist():
-        link = comm.link(comm.ranks(graph, op), graph.kinds[op] == "AllToAll")
+        link = comm.link(comm.ranks(graph, op), graph.kinds[op] == "AllToAll", comm.devices(graph, op))
         factor[op] = graph.attributes[op]["at_bandwidth"] / link.bandwidth
     return factor

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from studio.formats.chakra.rank import SEND, Collective, Message, Rank
+from studio.formats.ranks import group_devices
 from studio.model import kinds
 from studio.model.builder import MAX_TENSOR_BYTES, Op, Wait
 from studio.model.errors import InputError, counted, listing
@@ -28,6 +29,7 @@ def _join_collectives(ranks: Sequence[Rank], notes: list[str]) -> Iterator[Op]:
         for collective in rank.collectives:
             by_group[collective.group][rank.number].append(collective)
     described = {name: members for rank in ranks for name, members in rank.groups.items()}
+    position_of = {rank.number: position for position, rank in enumerate(ranks)}
     for group, by_rank in by_group.items():
         title = f"group '{group}'" if group else "the default group"
         listed = described.get(group, ())
@@ -39,10 +41,11 @@ def _join_collectives(ranks: Sequence[Rank], notes: list[str]) -> Iterator[Op]:
                 f"only rank {members[0]} of {title} is here, so the group is taken to be the whole cluster, "
                 "and gathers count their input only; open all ranks together."
             )
+        devices = group_devices(map(position_of.__getitem__, members)) if size == len(members) else {}
         for turn, parts in enumerate(zip(*(by_rank[member] for member in members), strict=True)):
             identity = f"collective {turn + 1} of {title}"
             _check_alike(identity, parts)
-            _time_alike(parts, size)
+            _time_alike(parts, size, devices)
             if len(parts) > 1:
                 yield from meet(identity, [part.op for part in parts])
 
@@ -67,7 +70,7 @@ def _check_alike(identity: str, parts: Sequence[Collective]) -> None:
             raise InputError(f"unmatched {identity}: {', but '.join(both)}. Are all files of one run?")
 
 
-def _time_alike(parts: Sequence[Collective], group_size: int | None) -> None:
+def _time_alike(parts: Sequence[Collective], group_size: int | None, devices: dict[str, list[int]]) -> None:
     """A recorded duration includes the wait for peers, so the shortest is the transfer's."""
     recorded = min((part.op.time_us for part in parts if not math.isnan(part.op.time_us)), default=math.nan)
     size = max(part.input_bytes for part in parts) * ((group_size or 1) if parts[0].type in _GATHERS else 1)
@@ -75,7 +78,7 @@ def _time_alike(parts: Sequence[Collective], group_size: int | None) -> None:
         part.op.time_us = recorded
         part.op.attributes = {"message_bytes": min(size, MAX_TENSOR_BYTES), "collective": part.type}
         if group_size:
-            part.op.attributes |= {"group_size": group_size}
+            part.op.attributes |= {"group_size": group_size, **devices}
 
 
 def _join_messages(ranks: Sequence[Rank], notes: list[str]) -> Iterator[Op]:
@@ -92,17 +95,20 @@ def _join_messages(ranks: Sequence[Rank], notes: list[str]) -> Iterator[Op]:
                 channels[end.peer, rank.number, end.tag][1].append(end)
     if alone:
         notes.append(f"sends and receives whose peer is not here wait for nobody: {listing(alone, most=3)}.")
-    present = {rank.number for rank in ranks}
+    position_of = {rank.number: position for position, rank in enumerate(ranks)}
     for (source, target, tag), (sends, receives) in channels.items():
         title = f"from rank {source} to rank {target} with tag {tag}"
         if spare := sends[len(receives) :] or receives[len(sends) :]:
-            absent = {source, target} - present
+            absent = {source, target} - position_of.keys()
             raise InputError(
                 f"{counted(len(sends), 'send')} but {counted(len(receives), 'receive')} {title}; unmatched: "
                 f"{listing((repr(end.op.name) for end in spare), most=3)}. "
                 + (f"Give the file of rank {absent.pop()} too." if absent else "Are all files whole, and of one run?")
             )
+        devices = group_devices((position_of[source], position_of[target]))
         for turn, (send, receive) in enumerate(zip(sends, receives, strict=True)):
+            for end in (send, receive):
+                end.op.attributes = {**(end.op.attributes or {}), **devices}
             yield _deliver(f"message {turn + 1} {title}", send.op, receive.op)
 
 

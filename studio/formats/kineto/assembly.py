@@ -1,7 +1,7 @@
 """From the ranks' traces to one graph, with its recording beside it."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from studio.formats.kineto.matching import Members, clock_shifts, match
 from studio.formats.kineto.messages import describe_messages, find_buckets
 from studio.formats.kineto.records import Edge, Message, Node, RankTrace, Work
 from studio.formats.kineto.streams import Streams
-from studio.formats.ranks import Report, ranks_bundle
+from studio.formats.ranks import Report, group_devices, ranks_bundle
 from studio.model import kinds
 from studio.model.arrays import NONE, Labels, ints
 from studio.model.builder import GraphBuilder, Op, Wait
@@ -34,10 +34,15 @@ class _Meeting:
 def assemble(name: str, traces: Mapping[int, RankTrace], notes: list[str], report: Report) -> Bundle:
     by_rank = {}
     for position, (rank, trace) in enumerate(traces.items()):
-        report(0.3 * position / len(traces), f"Rebuilding the dependencies of rank {rank}")
-        by_rank[rank] = _rank_nodes(rank, trace)
+
+        def report_rank(share: float, done: int = position, rank: int = rank) -> None:
+            report(0.3 * (done + share) / len(traces), f"Rebuilding the dependencies of rank {rank}")
+
+        by_rank[rank] = _rank_nodes(rank, trace, report_rank)
+    report(0.3, "Matching the ranks")
     matched = match(traces, notes)
     _shift(by_rank, clock_shifts(traces, matched, notes))
+    _place_groups(matched, list(traces))
     meetings = list(_meetings(matched, by_rank))
     cluster = recorded_cluster(traces, [work for trace in traces.values() for work in trace.work if work.message])
 
@@ -47,6 +52,7 @@ def assemble(name: str, traces: Mapping[int, RankTrace], notes: list[str], repor
     report(0.7, "Building the graph")
     built = graph.build()
     assert built.names == tuple(op.name for op in graph.ops), "the columns below rely on the order being kept"
+    report(0.9, "Building the graph")
     steps = {work.step for trace in traces.values() for work in trace.work} - {NONE}
     recording = Recording(
         np.array([node.start for node in nodes]),
@@ -61,16 +67,20 @@ def assemble(name: str, traces: Mapping[int, RankTrace], notes: list[str], repor
     return ranks_bundle(built, recording.ranks, ints(position_of[node] for node in nodes), cluster, recording)
 
 
-def _rank_nodes(rank: int, trace: RankTrace) -> list[Node]:
+def _rank_nodes(rank: int, trace: RankTrace, report: Callable[[float], None]) -> list[Node]:
     """In an order in which, of two with the same turn, the prerequisite comes first."""
+    report(0.0)
     streams = Streams(trace)
     for work in trace.work:
         work.turn = work.start
+    report(0.2)
     host = host_chains(trace, streams)
+    report(0.6)
     _number_steps(trace, streams, host)
     describe_messages(trace)
     device.order_streams(streams)
     device.add_stream_waits(trace, streams)
+    report(0.8)
     delays = set(device.explain_lateness(trace, streams))
     find_buckets(rank, trace, streams)
     for call in trace.calls:  # Calls and work refer to each other, which would keep them in memory.
@@ -112,6 +122,16 @@ def _shift(by_rank: Mapping[int, list[Node]], shifts: Mapping[int, float]) -> No
                 delays.append(Node(kinds.DELAY, "late start", node.lane, 0.0, node.start, node.turn))
                 node.edges = [Edge(delays[-1])]
         nodes[:0] = delays
+
+
+def _place_groups(matched: list[Members], ranks: list[int]) -> None:
+    """Only a group whose ranks are all here has known devices."""
+    position_of = {rank: position for position, rank in enumerate(ranks)}
+    for members in matched:
+        devices = group_devices(map(position_of.__getitem__, members))
+        for work in members.values():
+            if work.message and (work.message.group_size == len(members) or work.kind in kinds.POINT_TO_POINT):
+                work.message.devices = devices
 
 
 def _meetings(matched: list[Members], by_rank: Mapping[int, list[Node]]) -> Iterator[_Meeting]:
@@ -157,6 +177,7 @@ def _attributes(message: Message, bandwidth: float, earlier: Mapping[Node, Op]) 
         "at_bandwidth": bandwidth,
         "message_bytes": message.size,
         "group_size": message.group_size,
+        **(message.devices or {}),
     }
     if message.gradients and all(node in earlier for _, node in message.gradients):
         attributes["backward"] = message.backward

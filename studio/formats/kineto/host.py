@@ -12,9 +12,11 @@ from studio.formats.kineto.streams import Streams
 from studio.model import kinds
 from studio.model.timeline import HOST_LANE
 
-SLOW_CALL_US = 50.0
+SLOW_CALL_US = 10.0
+BLOCKED_CALL_US = 50.0
+"""Both are beyond the usual length of a launch call."""
 FULL_QUEUE = 200
-"""With this many ops outstanding, a slow launch is waiting for room in the queue."""
+"""With this many ops outstanding, a blocked launch is waiting for room in the queue."""
 
 
 class _Point(NamedTuple):
@@ -89,8 +91,10 @@ def _launch_points(call: Call, streams: Streams, usual_us: float) -> Iterator[_P
     elif call.end - call.start < usual_us + SLOW_CALL_US:
         yield _Point(call.start, call, True)
     else:
+        # A slow call hands its work over late.
         time = max(call.start, min(call.end - usual_us, first.start - streams.latency_us))
-        is_full = sum(stream.outstanding(call.start) for stream in streams) >= FULL_QUEUE
+        is_blocked = call.end - call.start >= usual_us + BLOCKED_CALL_US
+        is_full = is_blocked and sum(stream.outstanding(call.start) for stream in streams) >= FULL_QUEUE
         if is_full and (made_room := next(streams.ended_between(call.start, time), None)):
             yield _Point(call.start, call)
             yield _Point(time, call, True, (Edge(made_room),))

@@ -52,6 +52,8 @@ class Message:
     size: int | None = None
     group: str = ""
     group_size: int | None = None
+    devices: dict[str, list[int]] | None = None
+    """From `group_devices`."""
     backward: str = ""
     """For one of DDP's buckets, a name for its backward pass on its rank."""
     gradients: list[tuple[int, Node]] = field(default_factory=list)
