@@ -19,6 +19,7 @@ class Outputs:
     snap_to_modules: bool = False
     module_root: str = ""
     ablation: bool = False
+    suggest: bool = False
     sweep_buckets: bool = False
     json: bool = False
 

@@ -3,23 +3,32 @@
 import io
 import json
 import sys
+from dataclasses import replace
 
 from studio.cli.outputs import INVALID_PLAN, Outputs
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
+from studio.engine.partition.options import Objective, PartitionOptions
+from studio.engine.partition.strategies import STRATEGIES
 from studio.engine.schedule.ablation import ablation
+from studio.engine.search.suggestions import Suggestion, suggest
 from studio.engine.trace.bucket_sweep import sweep_buckets
-from studio.model.errors import at
+from studio.model import kinds
+from studio.model.errors import InputError, at
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Result
 from studio.workflow import advice, report
 from studio.workflow.exports import IMAGE_SUFFIXES, dump_partitions, export_file, export_pieces, suffix_of
 from studio.workflow.opening import Opened, Request, assemble, gather
+from studio.workflow.suggestions import suggestions_json, suggestions_text
 
 
 def run(request: Request, outputs: Outputs) -> int:
     suffixes = {suffix_of(path) for path in outputs.export}  # Refuse a wrong name before the work, not after it.
-    opened = assemble(gather(request))
+    objective = request.options.objective
+    opened = assemble(gather(_without_unread_objective(request) if outputs.suggest else request))
+    if outputs.ablation and opened.project.recording:
+        raise InputError("--ablation: a recorded trace has no tensors to chunk or fuse; try --sweep-buckets.")
     if outputs.snap_to_modules:
         opened = _snapped(opened, join_tied=".device_map.json" in suffixes or ".split_spec.py" not in suffixes)
     result = evaluate(opened.project)
@@ -33,13 +42,30 @@ def run(request: Request, outputs: Outputs) -> int:
     overlap = request.overlap or OverlapOptions()
     stages = [(row.title, row.result) for row in ablation(opened.project, overlap)] if outputs.ablation else []
     buckets = sweep_buckets(opened.project) if outputs.sweep_buckets else None
+    moves = _moves(result, objective) if outputs.suggest else None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     if outputs.json:
-        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets)))
+        suggested = {} if moves is None else {"suggestions": suggestions_json(result, moves)}
+        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets) | suggested))
     else:
         print(report.as_text(result, problems, stages, buckets))
+        if moves is not None:
+            print(f"\n{suggestions_text(result, moves, objective)}")
     return INVALID_PLAN if problems else 0
+
+
+def _without_unread_objective(request: Request) -> Request:
+    """It is then for the suggestions alone, and must neither ask for a new plan nor be called idle."""
+    if request.strategy and "objective" in STRATEGIES[request.strategy].options:
+        return request
+    return replace(request, options=replace(request.options, objective=PartitionOptions.objective))
+
+
+def _moves(result: Result, objective: Objective) -> list[Suggestion]:
+    if result.project.recording or result.graph.kinds.among((kinds.HOST, kinds.ARRIVAL)).any():
+        raise InputError("--suggest: a trace keeps its ranks, so there is nothing to move; try --scale.")
+    return suggest(result, objective)
 
 
 def _snapped(opened: Opened, join_tied: bool) -> Opened:

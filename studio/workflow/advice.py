@@ -50,6 +50,10 @@ def _idle_what_ifs(result: Result) -> Iterator[str]:
     project, settings = result.project, result.project.settings
     if project.recording is None and settings.step is not None:
         yield "The step changes nothing, since only a profiler trace has steps."
+    if project.recording is None and settings.replay and project.graph.tensors.names:
+        yield "Replaying changes nothing, since only a profiler trace has a recording; all else is always simulated."
+    if project.recording and not all(device.name.startswith("rank") for device in project.cluster.devices):
+        yield "A trace's kernels keep their times on any device, so only the links count; scale compute for the rest."
     if project.is_as_recorded and (settings.scales or settings.bucket):
         yield "The trace is shown as recorded; what-ifs apply only to its replay."
     for scale in settings.scales:

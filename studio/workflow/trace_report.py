@@ -91,7 +91,7 @@ def diagnosis_rows(found: Diagnosis) -> list[tuple[str, str]]:
     shares = ", ".join(f"{share:.0%} {name}" for name, share in found.path_shares.items() if name != "delay")
     rows = [
         ("Recorded", TIME.format(found.recorded_us)),
-        ("Replayed", f"{TIME.format(found.replayed_us)}, an error of {found.error:+.2%}"),
+        ("Replayed", f"{TIME.format(found.replayed_us)}, an error of {found.error:+z.2%}"),
         ("Bound by", f"{found.bound}; the critical path is {shares}"),
         ("Delays", f"{found.delay_share:.1%} of the critical path is stalls or late starts that nothing explains"),
     ]
@@ -116,29 +116,32 @@ def blocks(result: Result, buckets: BucketSweep | None) -> list[list[str]]:
     project, found = result.project, _diagnosis(result)
     assert project.recording
     steps, step = project.recording.steps, project.settings.step
-    covered = (
-        f"step {step}" if step is not None else f"steps {listing(map(str, steps), 8)}" if steps else "no step markers"
-    )
+    shown_steps = steps if step is None else (step,)
+    covered = f"step{'s' * (len(shown_steps) > 1)} {listing(map(str, shown_steps), 8)}" if steps else "no step markers"
     shown = "replayed" if project.settings.replay else "as recorded"
     figures = diagnosis_rows(found)
     if _is_what_if(result):
         change = result.makespan_us / found.replayed_us - 1 if found.replayed_us else 0.0
         asked, scope = "; ".join(what_ifs(project)) or "other settings", f" ({found.scope})" * bool(found.scope)
-        figures.append(("What if", f"{asked}: {TIME.format(result.makespan_us)}, {change:+.1%} on the replay{scope}"))
+        figures.append(("What if", f"{asked}: {TIME.format(result.makespan_us)}, {change:+z.1%} on the replay{scope}"))
+    caveat = [f"Drawn from {found.scope}: waiting counts as each bucket's fixed cost, which favours large buckets."]
+    caveat *= bool(found.scope)
     return [
         [f"{result.graph.name}: {counted(len(found.ranks), 'rank')}, {covered}, {shown}"],
         aligned(figures, 2),
         aligned(_rank_rows(result, found.ranks), 1),
         aligned(_kernel_rows(result), 2),
-        *([aligned(_bucket_rows(buckets), 0), [bucket_advice(buckets)]] if buckets else []),
+        *([aligned(_bucket_rows(buckets), 0), [bucket_advice(buckets), *caveat]] if buckets else []),
     ]
 
 
 def _rank_rows(result: Result, ranks: Sequence[int]) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = [("Rank", "Compute", "Comm", "Exposed", "Waiting", "Idle")]
     for device, (rank, figures) in enumerate(zip(ranks, result.devices, strict=False)):
-        times = (figures.compute_us, figures.comm_us, figures.exposed_comm_us, *waiting_and_idle_us(result, device))
-        rows.append((str(rank), *map(TIME.format, times)))
+        waiting, idle = map(TIME.format, waiting_and_idle_us(result, device))
+        times = map(TIME.format, (figures.compute_us, figures.comm_us, figures.exposed_comm_us))
+        # Waiting shows only against a peer's trace.
+        rows.append((str(rank), *times, "unknown" if len(ranks) == 1 and figures.comm_us else waiting, idle))
     return rows
 
 

@@ -4,7 +4,8 @@ import pytest
 from pytest import approx
 
 from studio.cli import main
-from tests.support.kineto import Job, true_span_us, write_job
+from studio.engine.evaluate import evaluate
+from tests.support.kineto import Job, opened, true_span_us, write_job
 
 
 @pytest.fixture
@@ -26,11 +27,19 @@ def test_a_what_if_replays_and_follows_the_error(run):
     assert report["trace"]["straggler"]["rank"] == 1
     text = run("run job/worker0.json --scale comm=2 --sweep-buckets").out
     assert text.index("an error of") < text.index("What if") < text.index("bucket_cap_mb=")
-    assert "one rank of 2" in text
+    assert "one rank of 2" in text.splitlines()[-1] and "unknown" in text
 
 
-def test_a_pattern_that_names_nothing_is_pointed_out(run):
-    assert "'softmax' changes nothing" in run("run job --scale softmax=2").err
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("job --scale softmax=2", "'softmax' changes nothing"),
+        ("job --devices 2xT4", "only the links count"),
+        ("template:transformer,layers=1 --replay", "Replaying changes nothing"),
+    ],
+)
+def test_what_changes_nothing_is_pointed_out(run, line, message):
+    assert message in run(f"run {line}").err
 
 
 @pytest.mark.parametrize(
@@ -39,6 +48,8 @@ def test_a_pattern_that_names_nothing_is_pointed_out(run):
         ("--strategy balanced", "keeps its ranks"),
         ("--devices 1xA100-80GB", "need a device each"),
         ("--step 1", "no step"),
+        ("--suggest", "nothing to move"),
+        ("--ablation", "no tensors"),
     ],
 )
 def test_what_does_not_fit_a_trace_is_refused(run, options, message):
@@ -73,3 +84,10 @@ def test_an_explicit_overlap_of_none_clears_a_saved_recipe(run):
 def test_an_exported_timeline_is_reported_like_its_source(run):
     source = json.loads(run("run job --export job.trace.json --json").out)
     assert json.loads(run("run job.trace.json --json").out)["makespan_us"] == approx(source["makespan_us"])
+
+
+def test_a_partition_s_time_is_its_compute_without_the_collectives(run):
+    report = json.loads(run("run template:moe,layers=2 --json").out)
+    result = evaluate(opened("template:moe,layers=2").project)
+    assert result.source_time_us.sum() == approx(report["devices"][0]["compute_us"])
+    assert result.source_comm_us.sum() == approx(report["devices"][0]["comm_us"])
