@@ -1,71 +1,39 @@
 """The `.studio` project: gzipped JSON that needs no other file."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from studio.formats import devices, graph_json, plan_json, recipe_records, trace_records
+from studio.formats import devices, graph_json, scenario_records, trace_records
 from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
 from studio.formats.files import InputFile, write_file
-from studio.model.dtypes import canonical_dtype
-from studio.model.errors import InputError, at
+from studio.formats.scenario_records import ScenarioRecord
+from studio.model.errors import InputError, at, counted
 from studio.model.graph import Graph
 from studio.model.profile import Profile
-from studio.model.project import (
-    MAX_CONTEXTS,
-    MAX_MICROBATCHES,
-    BucketRule,
-    Optimizer,
-    Order,
-    Pipeline,
-    Project,
-    Recompute,
-    Settings,
-    Times,
-)
-from studio.model.recipe import Recipe
+from studio.model.project import Project
+from studio.model.recording import Recording
+from studio.model.scenario import Scenario, checked_name
 from studio.model.source import Source
 
 FORMAT = "studio-project"
 VERSION = 1
 
 
-class SettingsRecord(Record, omit_defaults=False):
-    precision: str = ""
-    microbatches: Annotated[int, Meta(ge=1, le=MAX_MICROBATCHES)] = 1
-    contexts: Annotated[int, Meta(ge=1, le=MAX_CONTEXTS)] = 1
-    times: Times = "scaled"
-    train: bool = False
-    data_parallel: Annotated[int, Meta(ge=1, le=2**20)] = 1
-    sharded_optimizer: bool = False
-    optimizer: Optimizer = "adam"
-    pipeline: Pipeline = ""
-    recompute: Recompute = ""
-    order: Order = "source"
-    bucket: Annotated[int, Meta(ge=0)] | None = None
-    bucket_rule: BucketRule = "lancet"
-    delay_all_to_alls: bool = True
-    slowdown: Annotated[float, Meta(ge=1, le=100)] = 1.0
-    replay: bool = False
-    step: Annotated[int, Meta(ge=0)] | None = None
-    scales: tuple[trace_records.ScaleRecord, ...] = ()
-
-
 class SourceRecord(Record):
     format: str
     name: str
-    dims: dict[str, int]
+    dims: tuple[str, ...]
     folder: str
     content: bytes
 
 
 class ProfileRecord(Record):
     name: str
-    coverage: float
+    coverage: Annotated[float, Meta(ge=0, le=1)]
     time_us: list[graph_json.Amount | None]
     device: devices.DeviceRecord | None = None
     graph: Any = None
@@ -75,14 +43,13 @@ class ProfileRecord(Record):
 class ProjectRecord(Record):
     format: str
     version: int
-    settings: SettingsRecord
-    devices: Any
-    plan: Any
+    current: ScenarioRecord
     graph: Any
-    profile: ProfileRecord | None = None
+    """At the dimensions of `current`."""
+    scenarios: dict[str, ScenarioRecord] | None = None
+    baseline: str | None = None
+    profiles: tuple[ProfileRecord, ...] = ()
     source: SourceRecord | None = None
-    curves: tuple[recipe_records.SamplesRecord, ...] = ()
-    recipe: recipe_records.RecipeRecord | None = None
     recording: trace_records.RecordingRecord | None = None
 
 
@@ -96,27 +63,37 @@ def read(file: InputFile, notes: list[str]) -> Project:
     record = convert(document, ProjectRecord)
     with at("graph"):
         graph = _graph(record.graph)
-    with at("devices"):
-        cluster = devices.from_document(record.devices)
-    with at("plan"):
-        plan = plan_json.from_record(plan_json.read_record(record.plan), graph, cluster)
-    with at("profile"):
-        profile = _profile(record.profile, graph) if record.profile else None
-    stored = record.source
-    source = Source(stored.format, stored.name, stored.content, tuple(stored.dims), stored.folder) if stored else None
-    curves = tuple(map(recipe_records.samples_from_record, record.curves))
-    recipe = recipe_records.recipe_from_record(record.recipe) if record.recipe else Recipe()
-    dims = stored.dims if stored else {}
+    with at("profiles"):
+        profiles = [_profile(each, graph) for each in record.profiles]
     with at("recording"):
         recording = trace_records.recording_from_record(record.recording, graph) if record.recording else None
-    return Project(graph, cluster, plan, _settings(record.settings), profile, source, dims, curves, recipe, recording)
+    stored = record.source
+    source = Source(stored.format, stored.name, stored.content, stored.dims, stored.folder) if stored else None
+
+    def scenario(entry: ScenarioRecord) -> Scenario:
+        return _fitting(scenario_records.from_record(entry, graph, profiles), source, recording)
+
+    with at("current"):
+        current = scenario(record.current)
+    scenarios = {}
+    for name, entry in (record.scenarios or {}).items():
+        with at(f"scenario {name[:100]!r}"):
+            if checked_name(name) != name:
+                raise InputError("its name begins or ends with a space.")
+            scenarios[name] = scenario(entry)
+    if record.baseline is not None and record.baseline not in scenarios:
+        raise InputError(f"baseline: there is no scenario {record.baseline[:100]!r}.")
+    return Project(
+        graph, **current.choices(), source=source, recording=recording, scenarios=scenarios, baseline=record.baseline
+    )
 
 
-def _settings(record: SettingsRecord) -> Settings:
-    values = {name: getattr(record, name) for name in record.__struct_fields__}
-    values["precision"] = record.precision and canonical_dtype(record.precision)
-    values["scales"] = tuple(map(trace_records.scale_from_record, record.scales))
-    return Settings(**values)
+def _fitting(scenario: Scenario, source: Source | None, recording: Recording | None) -> Scenario:
+    if set(scenario.dims) != set(source.dims if source else ()):
+        raise InputError("its dimensions are not the model's.")
+    if recording and len(scenario.cluster.devices) < len(recording.ranks):
+        raise InputError(f"it has too few devices for the recording's {counted(len(recording.ranks), 'rank')}.")
+    return scenario
 
 
 def _graph(document: Any) -> Graph:
@@ -125,9 +102,9 @@ def _graph(document: Any) -> Graph:
 
 
 def _profile(record: ProfileRecord, graph: Graph) -> Profile:
-    measured = _graph(record.graph) if record.graph else graph
+    measured = graph if record.graph is None else _graph(record.graph)
     if len(record.time_us) != len(graph) or measured.names != graph.names:
-        raise InputError("its ops are not the graph's.")
+        raise InputError(f"the ops of '{record.name}' are not the graph's.")
     device = devices.device_from_record(record.device) if record.device else None
     return Profile(record.name, measured, np.array(record.time_us, float), record.coverage, device)
 
@@ -135,7 +112,7 @@ def _profile(record: ProfileRecord, graph: Graph) -> Profile:
 def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
     return ProfileRecord(
         profile.name,
-        profile.coverage,
+        min(profile.coverage, 1.0),  # A sum of shares can be a rounding error above it.
         [None if math.isnan(time) else time for time in profile.time_us.tolist()],
         devices.device_to_record(profile.device) if profile.device else None,
         None if profile.graph is graph else graph_json.to_record(profile.graph),
@@ -143,19 +120,17 @@ def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
 
 
 def save(project: Project, path: Path) -> None:
-    source, settings = project.source, asdict(project.settings)
-    settings["scales"] = tuple(map(trace_records.scale_to_record, project.settings.scales))
+    graph, source, current = project.graph, project.source, Scenario.of(project)
+    profiles = list(dict.fromkeys(each.profile for each in (current, *project.scenarios.values()) if each.profile))
     record = ProjectRecord(
         FORMAT,
         VERSION,
-        SettingsRecord(**settings),
-        devices.to_document(project.cluster),
-        plan_json.to_record(project.plan, project.graph, project.cluster),
-        graph_json.to_record(project.graph),
-        _profile_record(project.profile, project.graph) if project.profile else None,
-        SourceRecord(source.format, source.name, dict(project.dims), source.folder, source.content) if source else None,
-        tuple(map(recipe_records.samples_to_record, project.curves)),
-        recipe_records.recipe_to_record(project.recipe) if project.recipe != Recipe() else None,
+        scenario_records.to_record(current, graph, profiles),
+        graph_json.to_record(graph),
+        {name: scenario_records.to_record(each, graph, profiles) for name, each in project.scenarios.items()} or None,
+        project.baseline,
+        tuple(_profile_record(profile, graph) for profile in profiles),
+        SourceRecord(source.format, source.name, source.dims, source.folder, source.content) if source else None,
         trace_records.recording_to_record(project.recording) if project.recording else None,
     )
     write_file(path, encode(record), pack=True)

@@ -13,6 +13,7 @@ from studio.model.profile import Profile
 from studio.model.recipe import Recipe
 from studio.model.recording import Recording
 from studio.model.scale import Scale
+from studio.model.scenario import Scenario
 from studio.model.source import Source
 
 Times = Literal["scaled", "measured", "estimated"]
@@ -144,6 +145,10 @@ class Project:
     curves: tuple[Samples, ...] = ()
     recipe: Recipe = field(default_factory=Recipe)
     recording: Recording | None = None
+    scenarios: Mapping[str, Scenario] = field(default_factory=dict)
+    """Kept for comparing, by name. They take no part in the result."""
+    baseline: str | None = None
+    """The scenario against which changes are told."""
 
     @property
     def is_as_recorded(self) -> bool:
