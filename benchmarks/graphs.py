@@ -58,4 +58,4 @@ def layered_project(op_count, devices="8xA100-80GB", microbatches=1):
 
 
 def example_project():
-    return assemble(gather(EXAMPLES[DEFAULT_EXAMPLE])).project
+    return assemble(gather(EXAMPLES[DEFAULT_EXAMPLE].request)).project

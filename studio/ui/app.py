@@ -4,7 +4,10 @@ import gc
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from platformdirs import user_data_path
 
 from studio.model.errors import InputError
 from studio.workflow.examples import DEFAULT_EXAMPLE
@@ -39,6 +42,11 @@ def offscreen_application() -> None:
     application("offscreen" if sys.platform.startswith("linux") else None)
 
 
+def home() -> Path:
+    """Where preferences and autosaves are kept."""
+    return Path(os.environ.get("PARTITION_STUDIO_HOME") or user_data_path("partition-studio", appauthor=False))
+
+
 def show_window(request: Request) -> int:
     if sys.platform.startswith("linux") and not any(
         map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
@@ -50,12 +58,11 @@ def show_window(request: Request) -> int:
     from studio.ui.window import MainWindow
     from studio.ui.worker import explain
 
-    window = MainWindow()
-    room = app.primaryScreen().availableSize()
-    window.resize(min(room.width(), 1600), min(room.height(), 960))
-    window.showMaximized() if room.width() <= 1600 else window.show()
+    window = MainWindow(home())
+    window.show_as_last_time()
     app.processEvents()  # Paint before the worker begins to compete for the interpreter.
     window.files.open(request) if request.files else window.files.open_example(DEFAULT_EXAMPLE, request)
+    window.autosave.offer()
 
     # A collection that began on a worker could finalise a QObject there, so only the GUI thread collects.
     gc.disable()

@@ -43,6 +43,10 @@ class Snapshot:
         result = evaluate(history.state.project)
         return cls(history, result, build_chart(result, coloring), coloring)
 
+    def followed_by(self, label: str, project: Project) -> "Snapshot":
+        """What an edit would lead to."""
+        return Snapshot.of(self.history.pushed(Step(label, Opened(project, self.history.state.notes))), self.coloring)
+
     @property
     def project(self) -> Project:
         return self.result.project
@@ -59,6 +63,8 @@ class _Job:
     done: Callable[[Any], None]
     supersedes: bool = False
     writes: bool = False
+    progress: Progress | None = None
+    """Of a long job that a move by hand stops."""
 
 
 def _only_viewed_otherwise(project: Project, saved: Project) -> bool:
@@ -92,7 +98,9 @@ class Document(QObject):
         """Source ops to draw outlined: the selection, or during a drag all that would move."""
         self.path: Path | None = None
         self.running: str | None = None
-        self._running_writes = False
+        self.holds_still = False
+        """A drag is aiming at what is shown, so a search keeps its finds to itself."""
+        self._job: _Job | None = None
         self._saved: Project | None = None
         self._before_interim: Snapshot | None = None
         self._jobs: deque[_Job] = deque()
@@ -128,13 +136,23 @@ class Document(QObject):
     @property
     def is_writing(self) -> bool:
         """A file is being written, or is waiting to be."""
-        return self._running_writes or any(job.writes for job in self._jobs)
+        return any(job and job.writes for job in (self._job, *self._jobs))
+
+    @property
+    def stoppable(self) -> str | None:
+        """The label of the running job, if a move by hand would stop it."""
+        return self.running if self._job and self._job.progress and not self._job.progress.cancelled else None
 
     def run(
-        self, label: str, work: Callable[[Snapshot | None], Any], done: Callable[[Any], None], writes: bool = False
+        self,
+        label: str,
+        work: Callable[[Snapshot | None], Any],
+        done: Callable[[Any], None],
+        writes: bool = False,
+        progress: Progress | None = None,
     ) -> None:
         """Do `work` on the worker once earlier jobs are through, and hand its answer to `done` here."""
-        self._enqueue(_Job(label, work, done, writes=writes))
+        self._enqueue(_Job(label, work, done, writes=writes, progress=progress))
 
     def open(
         self, label: str, make: Callable[[], Opened], path: Path | None = None, progress: Progress | None = None
@@ -153,7 +171,7 @@ class Document(QObject):
 
         self.run(label, lambda _: Snapshot.of(History((Step(label, make()),))), show)
 
-    def edit(self, label: str, change: Change, supersedes: bool = False) -> None:
+    def edit(self, label: str, change: Change, supersedes: bool = False, progress: Progress | None = None) -> None:
         """One undoable step. If it `supersedes`, it replaces a step of the same label that is still waiting."""
 
         def step(history: History) -> History:
@@ -167,9 +185,9 @@ class Document(QObject):
                 changed = Opened(changed.project, changed.notes or state.notes, changed.failure)
             return history.pushed(Step(label, changed))
 
-        self._travel(label, step, supersedes)
+        self._travel(label, step, supersedes, progress)
 
-    def edit_with_notes(self, label: str, change: Callable[[Project, list[str]], Project | Opened]) -> None:
+    def edit_with_notes(self, label: str, change: Callable[[Project, list[str]], Project | Opened], progress: Progress | None = None) -> None:
         """What the change notes is told after the edit is shown, since showing one clears the banner."""
         notes: list[str] = []
 
@@ -177,7 +195,7 @@ class Document(QObject):
             if notes:
                 self.noted.emit(" ".join(map(sentence, notes)))
 
-        self.edit(label, lambda project: change(project, notes))
+        self.edit(label, lambda project: change(project, notes), progress=progress)
         self._enqueue(_Job(label, lambda _: None, tell))
 
     def color_by(self, coloring: Coloring) -> None:
@@ -204,15 +222,31 @@ class Document(QObject):
             self.preview_changed.emit()
 
     def edit_as_shown(self, label: str, change: Change) -> None:
-        """An edit that names partitions or devices by their position in what is on screen."""
+        """An edit that names partitions or devices by their position in what is on screen.
+
+        It stops a search or an optimiser, and applies to the plan that was shown, whatever that had found since.
+        """
         shown = self.snapshot.project if self.snapshot else None
+        takes_over = bool(self.stoppable) and not any(job.done == self._show for job in self._jobs)
+        if self._job and self._job.progress:
+            self._job.progress.cancelled = True
 
         def checked(project: Project) -> Project | Opened:
+            if shown and takes_over and project.plan is not shown.plan:
+                project = replace(project, plan=shown.plan)
             if shown is None or project.plan is not shown.plan or project.cluster.position != shown.cluster.position:
                 raise InputError("the plan changed in the meantime; try again.")
             return change(project)
 
         self.edit(label, checked)
+
+    def adopt(self, before: Snapshot, after: Snapshot) -> bool:
+        """Take an edit that is already worked out, unless something else has come, or may come, in between."""
+        if self.snapshot is not before or self.running:
+            return False
+        self._show(after)
+        self.state_changed.emit()
+        return True
 
     def undo(self) -> None:
         self._travel("Undo", lambda history: history.moved(-1))
@@ -222,6 +256,10 @@ class Document(QObject):
 
     def mark_saved(self, project: Project, path: Path) -> None:
         self._saved, self.path = project, path
+        self.state_changed.emit()
+
+    def mark_unsaved(self) -> None:
+        self._saved = None
         self.state_changed.emit()
 
     def select(self, selection: Selection) -> None:
@@ -242,13 +280,13 @@ class Document(QObject):
         self.selection = selection
         self.marks = selection.mask(len(self.snapshot.project.graph) if self.snapshot else 0)
 
-    def _travel(self, label: str, step: Callable[[History], History], supersedes: bool = False) -> None:
+    def _travel(self, label: str, step: Callable[[History], History], supersedes: bool = False, progress: Progress | None = None) -> None:
         def work(snapshot: Snapshot | None) -> Snapshot | None:
             history = step(snapshot.history) if snapshot else None
             is_new = snapshot and history is not snapshot.history
             return Snapshot.of(history, snapshot.coloring) if snapshot and history and is_new else None
 
-        self._enqueue(_Job(label, work, self._show, supersedes))
+        self._enqueue(_Job(label, work, self._show, supersedes, progress=progress))
 
     def _show(self, snapshot: Snapshot | None) -> None:
         if snapshot and self.snapshot:
@@ -270,8 +308,8 @@ class Document(QObject):
         if (before := self._before_interim) and self.snapshot and self.snapshot.history is before.history:
             self._show(before)  # The job failed, or changed nothing.
         self._before_interim = None
-        job = self._jobs.popleft() if self._jobs else None
-        self.running, self._running_writes = (job.label, job.writes) if job else (None, False)
+        self._job = job = self._jobs.popleft() if self._jobs else None
+        self.running = job.label if job else None
         self.state_changed.emit()
         if job is None:
             return

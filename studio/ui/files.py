@@ -26,8 +26,6 @@ DEFAULT_REQUESTS = 4
 """For a new model in the window, so that the timeline shows a pipeline."""
 
 OPENING = "Opening"
-EXAMPLE_NOTE = "This is an example. Drag a layer onto another device, or drop your own model and profile on the window."
-TRAINING_EXAMPLE_NOTE = "This is an example. Under Schedule, Compare shows what each optimisation gains."
 
 Write = Callable[[Result, Path, list[str]], None]
 
@@ -36,6 +34,8 @@ class Files(QObject):
     told = Signal(str)
     """Something was written; for the status bar."""
     warned = Signal(str)
+    used = Signal(list)
+    """These files were opened together as a model, or this one was saved."""
 
     def __init__(self, document: Document, window: QWidget) -> None:
         super().__init__(window)
@@ -43,6 +43,8 @@ class Files(QObject):
         self._folder = Path.cwd()
         self._example_cluster: object = None
         self.progress: Progress | None = None
+        self._arriving: tuple[Project, list[str]] | None = None
+        document.opened.connect(self._report_use)
 
     def choose_and_open(self, title: str = "Open a model, traces, a project, a profile, devices or a plan") -> None:
         files_to_open(self._window, title, self._folder, self.open_paths)
@@ -102,7 +104,7 @@ class Files(QObject):
 
     def open_example(self, name: str, changes: Request | None = None) -> None:
         """Options that `changes` sets come before the example's own."""
-        example, changes = EXAMPLES[name], changes or Request()
+        example, changes = EXAMPLES[name].request, changes or Request()
         request = replace(
             changes,
             files=example.files,
@@ -115,7 +117,7 @@ class Files(QObject):
         def make() -> Opened:
             project = assemble(gather(request)).project
             self._example_cluster = None if changes.devices else project.cluster
-            return Opened(project, [TRAINING_EXAMPLE_NOTE if is_training(project) else EXAMPLE_NOTE])
+            return Opened(project, [f"This is an example. {EXAMPLES[name].hint}"])
 
         self.unless_unsaved(lambda: self._document.open("Opening the example", make))
 
@@ -187,7 +189,11 @@ class Files(QObject):
 
         def make() -> Opened:
             self.progress = progress
-            opened = assemble(gathered, current)
+            opened = for_the_window(assemble(gathered, current))
+            self._arriving = opened.project, list(gathered.request.files)
+            return opened
+
+        def for_the_window(opened: Opened) -> Opened:
             if bundle is None or bundle.ranks:
                 return opened
             if opened.project.cluster is bundle.cluster:
@@ -196,6 +202,11 @@ class Files(QObject):
             return opened if is_stated else replace(opened, project=_with_usual_requests(opened.project))
 
         self._document.open(OPENING, make, path, progress)
+
+    def _report_use(self) -> None:
+        arriving, self._arriving = self._arriving, None
+        if arriving and self._document.result and self._document.result.project is arriving[0]:
+            self.used.emit(arriving[1])
 
     def _save_to(self, path: Path, then: Callable[[], None]) -> None:
         def work(snapshot: Snapshot | None) -> Project:
@@ -206,6 +217,7 @@ class Files(QObject):
             self._folder = path.parent
             self._document.mark_saved(project, path)
             self.told.emit(f"Saved {path}")
+            self.used.emit([str(path)])
             then()
 
         self._document.run("Saving", work, done, writes=True)

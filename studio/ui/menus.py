@@ -1,14 +1,43 @@
 """Turns command records into Qt menus, and keeps them enabled as the document allows."""
 
 from collections.abc import Callable
+from functools import partial
 
+from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMainWindow, QMenu
 
 from studio.ui.commands.records import Command, Entry, Submenu
 from studio.ui.document import Document
+from studio.ui.text import menu_text
 
 Guarded = list[tuple[QAction, Callable[[Document], bool]]]
+
+
+class MenuBar(QObject):
+    def __init__(self, window: QMainWindow, menus: dict[str, list[Entry]], document: Document) -> None:
+        super().__init__(window)
+        self.entries, self._document = menus, document
+        self.by_title: dict[str, QMenu] = {}
+        self._guarded: Guarded = []
+        for title, entries in menus.items():
+            menu = self.by_title[title.replace("&", "")] = window.menuBar().addMenu(title)
+            self._guarded += fill(menu, entries, document)
+            menu.aboutToShow.connect(partial(_show_ticks, menu, document))
+            menu.aboutToShow.connect(self.enable)
+        self.actions_by_title = {action.text().replace("&", ""): action for action, _ in self._guarded}
+        document.state_changed.connect(self._name_steps)
+        for signal in (document.state_changed, document.selection_changed):
+            signal.connect(self.enable)
+
+    def enable(self) -> None:
+        for action, applies in self._guarded:
+            action.setEnabled(applies(self._document))
+
+    def _name_steps(self) -> None:
+        history = self._document.snapshot.history if self._document.snapshot else None
+        for title, label in (("Undo", history and history.undo_label), ("Redo", history and history.redo_label)):
+            self.actions_by_title[title].setText(f"&{title} {menu_text(label or '')}".strip())
 
 
 def fill(menu: QMenu, entries: list[Entry], document: Document) -> Guarded:
@@ -24,7 +53,7 @@ def fill(menu: QMenu, entries: list[Entry], document: Document) -> Guarded:
     return guarded
 
 
-def show_ticks(menu: QMenu, document: Document) -> None:
+def _show_ticks(menu: QMenu, document: Document) -> None:
     for action in menu.actions():
         if isinstance(command := action.data(), Command) and command.checked:
             action.setChecked(command.checked(document))

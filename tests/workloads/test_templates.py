@@ -69,7 +69,7 @@ def test_shapes_agree_with_numpy(name):
 
 
 def test_lancets_example_is_one_rank_of_two_nodes():
-    project = assemble(gather(EXAMPLES["GPT-2 MoE training step (Lancet)"])).project
+    project = assemble(gather(EXAMPLES["GPT-2 MoE training step (Lancet)"].request)).project
     devices, between = project.cluster.devices, project.cluster.link_between
     assert (project.settings.train, project.settings.data_parallel, project.settings.order) == (True, 16, "fifo")
     assert (len(devices), len(project.plan.partitions), project.graph.is_collective.sum()) == (16, 1, 12)

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from studio.ui.commands import devices, editing, files, partitioning, scheduling, tracing, viewing
-from studio.ui.commands.records import Command, Entry, always, unless_trace
-from studio.ui.dialogs.about import show_about, show_shortcuts
+from studio.ui.commands import devices, editing, files, helping, partitioning, scheduling, tracing, viewing
+from studio.ui.commands.records import Entry, unless_trace
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
@@ -21,10 +20,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
         "&Trace": tracing.entries(window),
         "&Devices": unless_trace(devices.entries(window)),
         "&View": viewing.entries(window),
-        "&Help": [
-            Command("&Keys and Gestures", lambda: show_shortcuts(window, _shortcuts(window)), "F1|?", always),
-            Command("&About", lambda: show_about(window), enabled=always),
-        ],
+        "&Help": helping.entries(window),
     }
 
 
@@ -36,8 +32,3 @@ def for_selection(window: "MainWindow") -> list[Entry]:
         return [*devices.for_chosen(window, " Device"), None, *editing.moves(window)]
     along = [None, *scheduling.for_task(window.document)] if window.document.selection.task >= 0 else []
     return [*editing.moves(window), *along, None, *partitioning.for_selection(window)]
-
-
-def _shortcuts(window: "MainWindow") -> list[tuple[str, str]]:
-    commands = [entry for entries in menus(window).values() for entry in entries if isinstance(entry, Command)]
-    return [(each.keys.replace("|", " or "), each.title.replace("&", "").rstrip("…")) for each in commands if each.keys]

@@ -9,6 +9,8 @@ from studio.ui.dialogs.folders import folder_to_use
 from studio.ui.dialogs.template import TemplateDialog
 from studio.ui.document import Document
 from studio.ui.images import export_image
+from studio.ui.shell.habits import describe
+from studio.ui.text import menu_text
 from studio.workflow.examples import EXAMPLES
 from studio.workflow.exports import FILE_EXPORTS, Export, export_pieces
 from studio.workflow.opening import Request
@@ -27,6 +29,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("&New from Template…", partial(_new, window), "Ctrl+N", always),
         Command("&Open…", files.choose_and_open, "Ctrl+O", always),
         Command("Open &Folder…", partial(_open_folder, window), enabled=always),
+        Submenu("Open Recen&t", partial(_recent, window), lambda _: bool(window.habits.kept.recent)),
         Submenu("Open E&xample", lambda: examples, always),
         None,
         Command("Attach &Profile…", partial(files.choose_and_open, "Attach a profile"), enabled=has_plan),
@@ -51,6 +54,15 @@ def export_command(window: "MainWindow", export: Export) -> Command:
 
 def export_by_suffix(window: "MainWindow", suffix: str) -> None:
     export_command(window, next(export for export in FILE_EXPORTS if export.suffix == suffix)).run()
+
+
+def _recent(window: "MainWindow") -> list[Entry]:
+    recent: list[Entry] = [
+        Command(menu_text(describe(files)[0]), partial(window.files.open_paths, files), enabled=always)
+        for files in window.habits.kept.recent
+        if files
+    ]
+    return [*recent, None, Command("Clear the List", window.habits.forget_recent, enabled=always)]
 
 
 def _has_profile(document: Document) -> bool:

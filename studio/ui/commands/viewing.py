@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
-from studio.ui.commands.records import Command, Entry, has_ops, has_plan
+from studio.ui.commands.records import Command, Entry, Submenu, always, has_ops, has_plan
 from studio.ui.document import Document
+from studio.ui.shell.places import Panel
 from studio.ui.timeline.colors import Coloring
 
 if TYPE_CHECKING:
@@ -16,19 +17,9 @@ ZOOM_STEP = 1.4
 
 
 def entries(window: "MainWindow") -> list[Entry]:
-    panels: dict[str, QWidget] = {
-        "Partition &Graph": window.dag,
-        "&Devices": window.devices,
-        "&Timeline": window.timeline,
-        "T&ree": window.tree,
-        "S&ettings": window.settings,
-        "I&nspector": window.inspector,
-        "Partition &Log": window.log,
-        "&Problems": window.headline.problems,
-        "S&chedule": window.schedule,
-        "Collecti&ves": window.curves,
-    }
     return [
+        Command("Fin&d…", partial(_find, window), "Ctrl+F|/"),
+        None,
         Command("Zoom &In", lambda: window.focused_view().zoom(ZOOM_STEP), "Ctrl++|Ctrl+="),
         Command("Zoom &Out", lambda: window.focused_view().zoom(1 / ZOOM_STEP), "Ctrl+-"),
         Command("&Fit All", window.fit_views, "Ctrl+0"),
@@ -44,20 +35,40 @@ def entries(window: "MainWindow") -> list[Entry]:
             checked=lambda _: window.timeline.shows_memory,
         ),
         None,
-        *(
-            Command(
-                title,
-                partial(window.show_panel, panel),
-                f"Ctrl+{number}" if number < 10 else "Ctrl+Shift+V",
-                partial(_is_offered, window, panel),
-            )
-            for number, (title, panel) in enumerate(panels.items(), 1)
-        ),
+        Command("&Timeline", window.timeline.setFocus, "Ctrl+3"),
+        Command("P&roblems", window.headline.problems.setFocus, "Ctrl+8"),
+        *(_panel(window, panel, content) for panel, content in window.panels.items()),
+        None,
+        Command("Close Panel", partial(_close_panel, window), "Ctrl+W"),
+        Command("Reset Layout", window.workspace.reset),
+        Submenu("Theme", partial(_themes, window), always),
     ]
 
 
-def _is_offered(window: "MainWindow", panel: QWidget, document: Document) -> bool:
-    return not document.is_trace or panel not in window.plan_panels
+def _panel(window: "MainWindow", panel: Panel, content: QWidget) -> Command:
+    show = partial(window.show_panel, content)
+    return Command(panel.title, show, panel.keys, lambda _: window.workspace.mode in panel.modes)
+
+
+def _close_panel(window: "MainWindow") -> None:
+    if dock := window.workspace.dock_of(window.focused_panel()):
+        dock.close()
+
+
+def _themes(window: "MainWindow") -> list[Entry]:
+    def choice(name: str, title: str) -> Command:
+        choose = partial(window.habits.choose_theme, name)
+        return Command(title, choose, enabled=always, checked=lambda _: window.habits.kept.theme == name)
+
+    return [choice("system", "As the &System"), choice("light", "&Light"), choice("dark", "&Dark")]
+
+
+def _find(window: "MainWindow") -> None:
+    """In the focused panel if it has a search, and else in the timeline."""
+    for view in (window.focused_panel(), window.timeline):
+        if start := getattr(view, "start_search", None) or ("find" in vars(type(view)) and view.find):
+            start()
+            return
 
 
 def _coloring(document: Document, title: str, coloring: Coloring, keys: str) -> Command:

@@ -25,7 +25,7 @@ class SweepLauncher:
             self.dialog = SweepDialog(
                 window, window.document, lambda: (window.last_strategy[1], window.optimising.options)
             )
-            self.dialog.addActions([window.actions_by_title[title] for title in ("Undo", "Redo")])
+            self.dialog.addActions([window.menus.actions_by_title[title] for title in ("Undo", "Redo")])
             # At the right, it leaves the headline figures and the devices' loads in sight.
             self.dialog.move(max(window.geometry().right() - self.dialog.width() - 4, window.x()), window.y() + 8)
         self.dialog.show()

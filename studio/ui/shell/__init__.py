@@ -1,0 +1,1 @@
+"""What surrounds the views: docks, the welcome view, the palette, and what is remembered between runs."""

@@ -1,0 +1,137 @@
+"""The panels as docks around the timeline, with one remembered layout for each mode."""
+
+from collections.abc import Mapping
+
+from PySide6.QtCore import QByteArray, QPoint, Qt, QTimer
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QMenu, QTabBar, QTabWidget, QVBoxLayout, QWidget
+
+from studio.ui.shell.places import Mode, Panel, Place
+
+PANEL_SHARE = 0.43
+"""Of the height, at first; the timeline has the rest."""
+_TOP = Qt.DockWidgetArea.TopDockWidgetArea
+
+
+class Dock(QDockWidget):
+    def __init__(self, panel: Panel, content: QWidget, parent: QWidget) -> None:
+        super().__init__(panel.title, parent)
+        self.panel, self.content = panel, content
+        self.setObjectName(panel.key)
+        self._no_title = QWidget(self)
+        self._no_title.hide()
+        holder = QWidget()
+        holder.setMinimumSize(150, 90)  # Or the widest panel, seen or not, would set the window's least width.
+        column = QVBoxLayout(holder)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(content)
+        self.setWidget(holder)
+        # Qt keeps a dock behind another tab "visible", off the screen. Panels rely on being hidden to do no work.
+        content.hide()
+        self.visibilityChanged.connect(content.setVisible)
+
+    def show_title(self, shown: bool) -> None:
+        """A tab already names the dock, and can be dragged."""
+        if shown != (self.titleBarWidget() is None):
+            self.setTitleBarWidget(None if shown else self._no_title)  # type: ignore[arg-type]
+
+
+class Workspace(QMainWindow):
+    def __init__(self, timeline: QWidget, contents: Mapping[Panel, QWidget], layouts: Mapping[str, bytes]) -> None:
+        super().__init__(flags=Qt.WindowType.Widget)
+        self.mode = Mode.EMPTY
+        self.docks = [Dock(panel, content, self) for panel, content in contents.items()]
+        self._timeline, self._layouts = timeline, dict(layouts)
+        options = QMainWindow.DockOption
+        self.setDockOptions(options.AllowNestedDocks | options.AllowTabbedDocks | options.GroupedDragging)
+        self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        self.setDocumentMode(True)
+        self.setCentralWidget(timeline)
+        self._tidying = QTimer(self, singleShot=True, interval=0)
+        self._tidying.timeout.connect(self._tidy)
+        for dock in self.docks:
+            for moved in (dock.dockLocationChanged, dock.topLevelChanged, dock.toggleViewAction().toggled):
+                moved.connect(lambda _: self._tidying.start())
+        self._arrange()
+
+    @property
+    def layouts(self) -> dict[str, bytes]:
+        if self.mode is not Mode.EMPTY:
+            self._layouts[self.mode.value] = bytes(self.saveState().data())
+        return self._layouts
+
+    def dock_of(self, content: QWidget) -> Dock | None:
+        return next((dock for dock in self.docks if dock.content is content), None)
+
+    def bring_forward(self, content: QWidget, reopen: bool = True) -> None:
+        if (dock := self.dock_of(content)) and self.mode in dock.panel.modes and (reopen or not dock.isHidden()):
+            dock.show()
+            dock.raise_()
+            content.show()
+
+    def switch(self, mode: Mode) -> None:
+        if mode is self.mode:
+            return
+        saved, self.mode = self.layouts.get(mode.value), mode
+        self._arrange()  # First, so that a panel newer than the saved layout has a place too.
+        if saved and self.restoreState(QByteArray(saved)):
+            for dock in self.docks:
+                if mode not in dock.panel.modes:
+                    dock.hide()
+        self._tidy()
+
+    def reset(self) -> None:
+        self._layouts.clear()
+        self._arrange()
+
+    def createPopupMenu(self) -> QMenu:
+        menu = QMenu(self)
+        menu.addActions([dock.toggleViewAction() for dock in self.docks if self.mode in dock.panel.modes])
+        menu.addSeparator()
+        menu.addAction("Reset Layout", self.reset)
+        return menu
+
+    def _arrange(self) -> None:
+        self._timeline.setVisible(self.mode is not Mode.EMPTY)
+        for dock in self.docks:
+            dock.setFloating(False)
+            self.removeDockWidget(dock)
+        fronts: dict[Place, Dock] = {}
+        offered = [dock for dock in self.docks if self.mode in dock.panel.modes]
+        for place in Place:
+            if first := next((dock for dock in offered if dock.panel.place is place), None):
+                fronts[place] = first
+                self.addDockWidget(_TOP, first, Qt.Orientation.Horizontal)
+        for dock in offered:
+            if dock is not (front := fronts[dock.panel.place]):
+                self.tabifyDockWidget(front, dock)
+            dock.setVisible(dock.panel.starts_open)
+        for front in fronts.values():
+            front.raise_()
+        sides = sum(place.value for place in fronts if place is not Place.MIDDLE)
+        widths = [self.width() - sides if place is Place.MIDDLE else place.value for place in fronts]
+        self.resizeDocks(list(fronts.values()), widths, Qt.Orientation.Horizontal)
+        self.share_height(PANEL_SHARE)
+        self._tidy()
+
+    def share_height(self, share: float) -> None:
+        above = [dock for dock in self.docks if not dock.isHidden() and self.dockWidgetArea(dock) == _TOP]
+        self.resizeDocks(above, [round(self.height() * share)] * len(above), Qt.Orientation.Vertical)
+
+    def _tidy(self) -> None:
+        for dock in self.docks:
+            has_tab = any(not other.isHidden() for other in self.tabifiedDockWidgets(dock))
+            dock.show_title(self.mode is not Mode.EMPTY and (dock.isFloating() or not has_tab))
+        for bar in self.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            if bar.contextMenuPolicy() != Qt.ContextMenuPolicy.CustomContextMenu:
+                bar.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+                bar.customContextMenuRequested.connect(
+                    lambda point, bar=bar: self._offer_panels(bar.mapToGlobal(point))
+                )
+                bar.setElideMode(Qt.TextElideMode.ElideNone)
+                bar.setUsesScrollButtons(True)
+                bar.setExpanding(False)
+
+    def _offer_panels(self, point: QPoint) -> None:
+        menu = self.createPopupMenu()
+        menu.aboutToHide.connect(menu.deleteLater)
+        menu.popup(point)
