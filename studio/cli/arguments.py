@@ -110,6 +110,7 @@ def _add_outputs(group: Any) -> None:
     add("--module-root", default="", metavar="PREFIX", help="write module paths without this wrapper's prefix")
     add("--ablation", action="store_true", help="also compare the baseline, + dW, + chunking and + fusion")
     add("--suggest", action="store_true", help="also list the single moves that would do most for --objective")
+    add("--why", metavar="OP", help="also tell why this op starts when it does; OP#N for microbatch N")
     add("--sweep-buckets", action="store_true", help="for a DDP trace: try bucket sizes and name a bucket_cap_mb")
     add("--json", action="store_true", help="print the report as JSON")
 

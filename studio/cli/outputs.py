@@ -20,6 +20,7 @@ class Outputs:
     module_root: str = ""
     ablation: bool = False
     suggest: bool = False
+    why: str | None = None
     sweep_buckets: bool = False
     json: bool = False
 

@@ -17,7 +17,7 @@ from studio.model import kinds
 from studio.model.errors import InputError, at
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Result
-from studio.workflow import advice, report
+from studio.workflow import advice, explaining, report
 from studio.workflow.exports import IMAGE_SUFFIXES, dump_partitions, export_file, export_pieces, suffix_of
 from studio.workflow.opening import Opened, Request, assemble, gather
 from studio.workflow.suggestions import suggestions_json, suggestions_text
@@ -32,6 +32,8 @@ def run(request: Request, outputs: Outputs) -> int:
     if outputs.snap_to_modules:
         opened = _snapped(opened, join_tied=".device_map.json" in suffixes or ".split_spec.py" not in suffixes)
     result = evaluate(opened.project)
+    with at("--why"):
+        asked = None if outputs.why is None else explaining.find_task(result, outputs.why)
     warnings = [*opened.notes, *result.warnings, *advice.idle_settings(result)]
     try:
         _write(result, outputs, warnings)
@@ -47,11 +49,14 @@ def run(request: Request, outputs: Outputs) -> int:
         sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     if outputs.json:
         suggested = {} if moves is None else {"suggestions": suggestions_json(result, moves)}
-        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets) | suggested))
+        why = {} if asked is None else {"why": explaining.why_json(result, asked)}
+        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets) | suggested | why))
     else:
         print(report.as_text(result, problems, stages, buckets))
         if moves is not None:
             print(f"\n{suggestions_text(result, moves, objective)}")
+        if asked is not None:
+            print(f"\n{explaining.why_text(result, asked)}")
     return INVALID_PLAN if problems else 0
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from studio.engine.explain.explanation import Explanation
 from studio.engine.trace.bucket_sweep import BucketSweep
 from studio.formats.devices import format_memory
 from studio.model.cluster import UNLIMITED
@@ -14,7 +15,7 @@ from studio.model.project import PIPELINE_TITLES
 from studio.model.result import Problem, Result
 from studio.model.timeline import TimeSource
 from studio.model.units import SIZE, TIME, WORK, rounded
-from studio.workflow import trace_report
+from studio.workflow import explaining, trace_report
 from studio.workflow.alignment import aligned
 from studio.workflow.sizing import spell_dims
 
@@ -38,6 +39,7 @@ def as_json(
     buckets: BucketSweep | None = None,
 ) -> dict[str, Any]:
     project, graph, placement = result.project, result.graph, result.placement
+    found = Explanation(result)
     return {
         "version": VERSION,
         "valid": not problems,
@@ -74,9 +76,10 @@ def as_json(
             )
         ],
         "devices": [
-            {"name": device.name, **vars(figures)}
-            for device, figures in zip(project.cluster.devices, result.devices, strict=True)
+            {"name": device.name, **vars(figures), **explaining.idle_json(found, position)}
+            for position, (device, figures) in enumerate(zip(project.cluster.devices, result.devices, strict=True))
         ],
+        "critical_path": explaining.path_json(found),
         "order": result.order_name,
         **(trace_report.as_json(result, buckets) if project.recording else {}),
         **({"ablation": _ablation_figures(stages)} if stages else {}),
@@ -163,9 +166,13 @@ def as_text(
     result: Result, problems: Sequence[Problem], stages: Stages = (), buckets: BucketSweep | None = None
 ) -> str:
     project, graph = result.project, result.graph
+    found = Explanation(result)
+    waits = explaining.idle_lines(found)
     if project.recording:
         ablation = [aligned(ablation_rows(stages), 1)] if stages else []
-        return _joined([*trace_report.blocks(result, buckets), *ablation, *([_verdict(problems)] if problems else [])])
+        verdict = [_verdict(problems)] if problems else []
+        heading_figures_and_ranks, rest = (told := trace_report.blocks(result, buckets))[:3], told[3:]
+        return _joined([*heading_figures_and_ranks, waits, *rest, *ablation, *verdict])
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
     microbatches = project.settings.microbatches
@@ -179,6 +186,7 @@ def as_text(
             f"{TIME.format(result.timeline.makespan)} for {microbatches} microbatch{'es' * (microbatches > 1)}",
         ),
         *([("Bubble", bubble)] if result.is_pipelined_training else []),
+        *([("Critical path", explaining.path_text(found))] if found.path.length_us else []),
         ("Op times", time_sources(result) + coverage),
     ]
     heading = (
@@ -191,6 +199,7 @@ def as_text(
         aligned(figures, 2),
         aligned(partition_rows(result), 3),
         _device_lines(result),
+        waits,
         *([aligned(peaks, 1)] if result.is_training and len(peaks) > 1 else []),
         *([aligned(ablation_rows(stages), 1)] if stages else []),
         _verdict(problems),
@@ -205,4 +214,4 @@ def _verdict(problems: Sequence[Problem]) -> list[str]:
 
 
 def _joined(blocks: Sequence[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(block) for block in blocks)
+    return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -6,21 +6,24 @@ from typing import Literal
 import numpy as np
 
 from studio.engine.evaluate import evaluate
+from studio.engine.explain.causes import Causes
+from studio.engine.explain.parts import Part
+from studio.engine.explain.path import CriticalPath
 from studio.engine.trace.comparison import baseline
 from studio.model import kinds
 from studio.model.arrays import Floats, Ints
 from studio.model.meeting import MEETING
 from studio.model.project import Project
 from studio.model.result import Result
-from studio.model.timeline import Activity, Timeline
+from studio.model.timeline import Timeline
 
 Bound = Literal["host", "compute", "communication"]
 
 _PARTS = {
-    "host": (Activity.HOST,),
-    "compute": (Activity.COMPUTE, Activity.COPY),
-    "communication": (Activity.COLLECTIVE, Activity.TRANSFER),
-    "delay": (Activity.DELAY,),
+    "host": (Part.HOST,),
+    "compute": (Part.COMPUTE, Part.COPY),
+    "communication": (Part.COLLECTIVE, Part.TRANSFER),
+    "delay": (Part.DELAY,),
 }
 STRAGGLER_LEAST_SHARE = 0.01
 """A rank that keeps the others waiting for less of the span than this is not worth naming."""
@@ -84,16 +87,8 @@ def diagnose(project: Project, replayed: Result | None = None) -> Diagnosis:
 
 def path_shares(timeline: Timeline) -> dict[str, float]:
     """What the chain that ends the device's work is made of, as shares of the part that lies in the device span."""
-    tasks, (first, last) = timeline.tasks, timeline.device_span
-    path = timeline.critical_path(int(np.where(tasks.is_device_work, timeline.end, -1.0).argmax()))
-    start = timeline.start[path].clip(first, last)
-    # A task counts only until the next one starts, which for an edge from its start is before it ends.
-    spent = np.minimum(timeline.end[path].clip(first, last), np.append(start[1:], last)) - start
-    length = last - start[0]
-    return {
-        name: float(spent[np.isin(tasks.activity[path], activities)].sum() / length) if length else 0.0
-        for name, activities in _PARTS.items()
-    }
+    path = CriticalPath.of(Causes(timeline, timeline.waited_for))
+    return {name: path.share(*parts) for name, parts in _PARTS.items()}
 
 
 def _straggler(result: Result, ranks: tuple[int, ...]) -> Straggler | None:
