@@ -16,7 +16,10 @@ class Progress:
     found: Callable[[Result], None] = field(default=lambda result: None)
     """Called, on the job's thread, with each result that is the best so far."""
 
+    part: tuple[float, float] = (0.0, 1.0)
+    """Where in the whole lies the part that is reporting."""
+
     def report(self, share: float, status: str) -> bool:
         """Whether to go on."""
-        self.share, self.status = share, status
+        self.share, self.status = self.part[0] + share * (self.part[1] - self.part[0]), status
         return not self.cancelled

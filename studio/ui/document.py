@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
+from studio.engine.edit.boundaries import neighbours
 from studio.engine.evaluate import evaluate
 from studio.engine.progress import Progress
 from studio.model.arrays import Flags
@@ -37,11 +38,14 @@ class Snapshot:
     chart: Chart
     coloring: Coloring | None = None
     """As the user chose it; None leaves it to the kind of step."""
+    neighbours: tuple[tuple[int, int], ...] = ()
+    """Each pipeline stage with the next."""
 
     @classmethod
     def of(cls, history: History, coloring: Coloring | None = None) -> "Snapshot":
         result = evaluate(history.state.project)
-        return cls(history, result, build_chart(result, coloring), coloring)
+        chart = build_chart(result, coloring)
+        return cls(history, result, chart, coloring, () if chart.trace else neighbours(result.project))
 
     def followed_by(self, label: str, project: Project) -> "Snapshot":
         """What an edit would lead to."""
@@ -187,7 +191,9 @@ class Document(QObject):
 
         self._travel(label, step, supersedes, progress)
 
-    def edit_with_notes(self, label: str, change: Callable[[Project, list[str]], Project | Opened], progress: Progress | None = None) -> None:
+    def edit_with_notes(
+        self, label: str, change: Callable[[Project, list[str]], Project | Opened], progress: Progress | None = None
+    ) -> None:
         """What the change notes is told after the edit is shown, since showing one clears the banner."""
         notes: list[str] = []
 
@@ -214,7 +220,7 @@ class Document(QObject):
         """What the running job has found so far. It is no step of the history, and goes when the job ends."""
         if self.snapshot and self.running:
             self._before_interim = self._before_interim or self.snapshot
-            self._show(replace(self.snapshot, result=result, chart=chart))
+            self._show(replace(self.snapshot, result=result, chart=chart, neighbours=neighbours(result.project)))
 
     def show_preview(self, preview: Snapshot | None) -> None:
         if preview is not self.preview:
@@ -280,7 +286,9 @@ class Document(QObject):
         self.selection = selection
         self.marks = selection.mask(len(self.snapshot.project.graph) if self.snapshot else 0)
 
-    def _travel(self, label: str, step: Callable[[History], History], supersedes: bool = False, progress: Progress | None = None) -> None:
+    def _travel(
+        self, label: str, step: Callable[[History], History], supersedes: bool = False, progress: Progress | None = None
+    ) -> None:
         def work(snapshot: Snapshot | None) -> Snapshot | None:
             history = step(snapshot.history) if snapshot else None
             is_new = snapshot and history is not snapshot.history

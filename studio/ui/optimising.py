@@ -49,7 +49,7 @@ class Optimising(QObject):
                 notes.append("the moves made by hand were dropped; Undo brings them back.")
             return _scheduled_as(project, replace(project, recipe=recipe))
 
-        self._document.edit_with_notes("Find Overlap", change)
+        self._document.edit_with_notes("Find Overlap", change, progress)
         self._end_after_queue("Find Overlap")
 
     def compare(self) -> None:
@@ -61,7 +61,7 @@ class Optimising(QObject):
         def done(rows: list[Row]) -> None:
             self.rows = rows
 
-        self._document.run("Ablation", work, done)
+        self._document.run("Ablation", work, done, progress=progress)
         self._end_after_queue("Ablation")
 
     def apply(self, position: int) -> None:

@@ -1,5 +1,6 @@
 """Running the plan search and the suggestions from the window."""
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +39,7 @@ class Searching(QObject):
         """How the last search ended, until the next edit."""
         self.suggestions: list[Suggestion] | None = None
         self._document = document
-        self._latest: list[tuple[Result, Chart]] = []
+        self._latest: deque[tuple[Result, Chart]] = deque(maxlen=1)
         self._timer = QTimer(self, interval=POLL_MS)
         self._timer.timeout.connect(self._poll)
         document.changed.connect(self._forget)
@@ -72,7 +73,7 @@ class Searching(QObject):
             self.verdict = " ".join(map(sentence, notes))
             self._end()
 
-        self._document.edit("Optimize", change)
+        self._document.edit("Optimize", change, progress=progress)
         self._document.run("Optimize", lambda _: None, conclude)
         self.progress = progress
         self._timer.start()
@@ -109,7 +110,7 @@ class Searching(QObject):
         self.changed.emit()
 
     def _poll(self) -> None:
-        if found := self._latest[-1:]:
+        if not self._document.holds_still and (found := list(self._latest)):
             self._latest.clear()
             self._document.show_interim(*found[0])
         self.changed.emit()

@@ -13,6 +13,7 @@ from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
 from studio.ui.document import Document
 from studio.ui.drag import Dragging
+from studio.ui.drag.handles import BoundaryHandles
 from studio.ui.files import Files
 from studio.ui.menus import MenuBar, fill
 from studio.ui.optimising import Optimising
@@ -148,6 +149,7 @@ class MainWindow(QMainWindow):
     def _build_views(self) -> None:
         self.banner, self.headline = Banner(), Headline(self.document)
         self.timeline = TimelineView(self.document, self.dragging)
+        self.handles = BoundaryHandles(self.timeline, self.dragging)
         self.panels = {panel: panel.make(self) for panel in PANELS}
         self.dag, self.tree, self.log = self.panel(DagView), self.panel(PlanTree), self.panel(PartitionLog)
         self.devices, self.settings = self.panel(DevicesPanel), self.panel(SettingsPanel)

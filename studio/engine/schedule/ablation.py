@@ -32,6 +32,7 @@ def ablation(project: Project, options: OverlapOptions, progress: Progress | Non
     rows = [Row("Baseline (FIFO)", evaluate(ordered("fifo")), _BASELINE), Row("+ dW", evaluate(ordered("dw")), _DW)]
     method = replace(options, overlap="dp" if options.overlap == "none" else options.overlap, chunking=True)
     for title, fusion, explain in (("+ chunking", False, _chunking), ("+ fusion", True, _fusion)):
+        progress.part = (0.5, 1.0) if fusion else (0.0, 0.5)
         optimised = optimise(ordered("dw"), replace(method, fusion=fusion), [], progress)
         if progress.cancelled:
             break

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from studio.engine.edit import partitions as edit
+from studio.engine.edit.boundaries import step_boundary
 from studio.engine.edit.moves import settled
 from studio.engine.module_cuts import snap_to_modules
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES, partition
 from studio.model.arrays import NONE
+from studio.model.errors import InputError
 from studio.model.project import Project
 from studio.model.result import Result
 from studio.ui.commands.files import IMAGE_KINDS
@@ -21,6 +23,7 @@ from studio.ui.dialogs.partition import PartitionDialog
 from studio.ui.dialogs.strategy import StrategyDialog
 from studio.ui.document import Document
 from studio.ui.partition_image import export_partition_image
+from studio.ui.selection import Selection
 from studio.workflow.exports import export_partition_dot
 from studio.workflow.opening import Opened
 
@@ -50,6 +53,12 @@ def entries(window: "MainWindow") -> list[Entry]:
         None,
         Command("&New Partition", partial(_create, document), "Ctrl+Shift+N"),
         *for_selection(window),
+        None,
+        *(
+            Command(f"Boundary {way} by {unit}", partial(_step, document, way == "Later", by_op), keys, _has_stage)
+            for unit, by_op, held in (("a Layer", False, "Alt"), ("an Op", True, "Ctrl+Alt"))
+            for way, keys in (("Earlier", f"{held}+["), ("Later", f"{held}+]"))
+        ),
         None,
         Command("Snap &Cuts to Modules", partial(snap, document)),
         Command("Export to Py&Torch…", window.readiness.explain),
@@ -118,6 +127,33 @@ def _touched(document: Document) -> list[int]:
 
 def _has_one(document: Document) -> bool:
     return len(_touched(document)) == 1
+
+
+def _has_stage(document: Document) -> bool:
+    return has_ops(document) and bool(document.snapshot and document.snapshot.neighbours)
+
+
+def _step(document: Document, forwards: bool, by_op: bool) -> None:
+    """The stage goes by its name and ends up selected, so that the key can be held down."""
+    if document.result is None:
+        return
+    name = document.result.project.plan.partitions[_touched(document)[0]].name
+
+    def position(project: Project) -> int:
+        return next((at for at, each in enumerate(project.plan.partitions) if each.name == name), NONE)
+
+    def change(project: Project) -> Project:
+        if position(project) == NONE:
+            raise InputError(f"{name} is no longer in the plan.")
+        return step_boundary(project, position(project), forwards, by_op).project
+
+    def select(_: None) -> None:
+        if document.result and (stage := position(document.result.project)) != NONE:
+            document.select(Selection.of_partition(document.result, stage))
+
+    label = f"Move the boundary of {name}"
+    (document.edit_as_shown if document.stoppable else document.edit)(label, change)
+    document.run(label, lambda _: None, select)
 
 
 def _create(document: Document) -> None:

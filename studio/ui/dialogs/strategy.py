@@ -5,7 +5,7 @@ from dataclasses import replace
 from PySide6.QtWidgets import QWidget
 
 from studio.engine.partition.options import PartitionOptions
-from studio.engine.partition.strategies import SPARSE_OPTIONS, Strategy
+from studio.engine.partition.strategies import SPARSE_OPTIONS, STRATEGIES, Strategy
 from studio.model.errors import counted
 from studio.model.options import options_of
 from studio.ui.dialogs.form import FormDialog
@@ -15,7 +15,8 @@ from studio.ui.forms import add_field, enable_row
 class StrategyDialog(FormDialog[PartitionOptions]):
     def __init__(self, parent: QWidget, strategy: Strategy, last: PartitionOptions, pinned: int) -> None:
         pins = f" {counted(pinned, 'pinned op')} will stay put." if pinned else ""
-        super().__init__(parent, f"Partition: {strategy.title}", strategy.summary + pins, "Partition")
+        verb = "Optimize" if strategy is STRATEGIES["search"] else "Partition"
+        super().__init__(parent, f"Partition: {strategy.title}", strategy.summary + pins, verb)
         self._last, options = last, options_of(PartitionOptions)
         self.fields = {name: add_field(self.form, options[name], getattr(last, name)) for name in strategy.options}
         if "use_sparse" in self.fields:

@@ -20,6 +20,7 @@ from studio.model.cluster import Device
 from studio.model.project import Project
 from studio.ui.document import Document
 from studio.ui.panels.device_columns import Column, columns, main_dtype
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import tooltip
 
 Index = QModelIndex | QPersistentModelIndex
@@ -35,7 +36,8 @@ class DeviceModel(QAbstractTableModel):
         self.devices: tuple[Device, ...] = ()
         self.columns: tuple[Column, ...] = columns("float32")
         self._document, self._table, self._dtype = document, table, "float32"
-        document.changed.connect(self._refresh)
+        self._fitting = WhenShown(table, table.resizeColumnsToContents)
+        document.changed.connect(self._refresh)  # Even out of sight, since the menus act on the chosen rows.
 
     def rowCount(self, parent: Index = _ROOT) -> int:
         return 0 if parent.isValid() else len(self.devices)
@@ -105,7 +107,7 @@ class DeviceModel(QAbstractTableModel):
             self._table.select_rows([row for row, device in enumerate(devices) if device.id in chosen])
         else:
             self.dataChanged.emit(self.index(0, 0), self.index(len(devices) - 1, len(self.columns) - 1))
-        self._table.resizeColumnsToContents()
+        self._fitting.request()
 
 
 class DeviceTable(QTableView):

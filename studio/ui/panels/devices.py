@@ -13,6 +13,7 @@ from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.fields import choice_box, select_choice, with_unit
 from studio.ui.panels.device_table import DeviceTable
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import plain_label
 
 _TRANSPORTS = {"peer": "device to device", "host": "through the host"}
@@ -44,8 +45,7 @@ class DevicesPanel(QWidget):
         column.addWidget(self.table)
         column.addLayout(link)
         self.transport.activated.connect(self._change_transport)
-        document.changed.connect(self._refresh)
-        document.failed.connect(self._refresh)
+        WhenShown(self, self._refresh, document.changed, document.failed)
 
     def offer(self, actions: list[QAction]) -> None:
         self._buttons.addActions(actions)

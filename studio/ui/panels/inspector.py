@@ -1,10 +1,11 @@
 """The facts about the selection, or about the model when nothing is selected."""
 
-from PySide6.QtGui import QShowEvent, QTextOption
+from PySide6.QtGui import QTextOption
 from PySide6.QtWidgets import QFrame, QTextBrowser
 
-from studio.ui import facts
+from studio.ui import facts, theme
 from studio.ui.document import Document
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import facts_html
 
 
@@ -16,12 +17,8 @@ class Inspector(QTextBrowser):
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.document().setDocumentMargin(8)
-        document.selection_changed.connect(self._refresh)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        super().showEvent(event)
-        self._refresh()
+        WhenShown(self, self._refresh, document.selection_changed, theme.applied.changed)
 
     def _refresh(self) -> None:
-        if self._document.result and self.isVisible():
+        if self._document.result:
             self.setHtml(facts_html(*facts.of_selection(self._document.result, self._document.selection)))

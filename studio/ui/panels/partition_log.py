@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QAbstractTableModel, QItemSelection, QItemSelectionModel, QModelIndex, Qt
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QTableView
 
 from studio.model.arrays import ints
@@ -13,6 +12,7 @@ from studio.model.units import SIZE, TIME
 from studio.ui.document import Document
 from studio.ui.panels.device_table import Index, Role
 from studio.ui.panels.tree import swatch
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
 
 _TEXT_COLUMNS = ("Partition", "Backend", "Devices", "Logical IDs")
@@ -47,20 +47,20 @@ class LogModel(QAbstractTableModel):
 
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
-        self._result: Result | None = None
+        self.result: Result | None = None
         self._rows: dict[int, list[str]] = {}
 
     def show(self, result: Result) -> None:
         if self.rowCount() == len(result.placement.partitions):  # No reset, so the current row stays.
-            self._result, self._rows = result, {}
+            self.result, self._rows = result, {}
             self.dataChanged.emit(self.index(0, 0), self.index(self.rowCount() - 1, len(COLUMNS) - 1))
         else:
             self.beginResetModel()
-            self._result, self._rows = result, {}
+            self.result, self._rows = result, {}
             self.endResetModel()
 
     def rowCount(self, parent: Index = _ROOT) -> int:
-        return len(self._result.placement.partitions) if self._result and not parent.isValid() else 0
+        return len(self.result.placement.partitions) if self.result and not parent.isValid() else 0
 
     def columnCount(self, parent: Index = _ROOT) -> int:
         return 0 if parent.isValid() else len(COLUMNS)
@@ -70,14 +70,14 @@ class LogModel(QAbstractTableModel):
 
     def data(self, index: Index, role: int = Role.DisplayRole) -> Any:
         row, column = index.row(), index.column()
-        if self._result is None:
+        if self.result is None:
             return None
         if role == Role.DisplayRole:
             if row not in self._rows:
-                self._rows[row] = _cells(self._result, row)
+                self._rows[row] = _cells(self.result, row)
             return self._rows[row][column]
         if role == Role.DecorationRole and column == 0:
-            return swatch(self._result.project.plan.partitions[row].color)
+            return swatch(self.result.project.plan.partitions[row].color)
         if role == Role.TextAlignmentRole and COLUMNS[column] in _FIGURE_COLUMNS:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         return None
@@ -101,22 +101,16 @@ class PartitionLog(QTableView):
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.selectionModel().selectionChanged.connect(self._publish_selection)
-        document.changed.connect(self._refresh)
-        document.selection_changed.connect(self._show_selection)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        super().showEvent(event)
-        self._refresh()
-        self._show_selection()
+        WhenShown(self, self._refresh, document.selection_changed)  # It follows every change too.
 
     def _refresh(self) -> None:
         result = self._document.result
-        if result is None or not self.isVisible():
-            return
-        self._syncing = True
-        self._model.show(result)
-        self.resizeColumnsToContents()
-        self._syncing = False
+        if result and result is not self._model.result:
+            self._syncing = True
+            self._model.show(result)
+            self.resizeColumnsToContents()
+            self._syncing = False
+        self._show_selection()
 
     def _publish_selection(self) -> None:
         result = self._document.result
@@ -134,7 +128,7 @@ class PartitionLog(QTableView):
 
     def _show_selection(self) -> None:
         result, document, model = self._document.result, self._document, self._model
-        if result is None or self._syncing or not self.isVisible():
+        if result is None or self._syncing:
             return
         placed, count = ~result.project.graph.constant, model.rowCount()
         held = np.bincount(result.source_partition[placed], minlength=count)

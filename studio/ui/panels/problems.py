@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem
 
 from studio.ui import theme
 from studio.ui.document import Document
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
 from studio.ui.text import sentence, tooltip
 from studio.ui.trace import wording
@@ -23,7 +24,7 @@ class ProblemList(QListWidget):
         self.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
         self.itemClicked.connect(self._show_cause)
         self.itemActivated.connect(self._show_cause)
-        document.changed.connect(self._refresh)
+        WhenShown(self, self._refresh, document.changed, theme.applied.changed)
 
     def _refresh(self) -> None:
         self.clear()

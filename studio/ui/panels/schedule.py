@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import (
     QFormLayout,
     QFrame,
@@ -29,6 +28,7 @@ from studio.ui.optimising import Optimising, has_recipe
 from studio.ui.panels.ablation import AblationTable
 from studio.ui.panels.recipe import RecipeList
 from studio.ui.panels.setting_fields import add_settings, show_settings
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import plain_label, sentence, tooltip
 
 POLL_MS = 100
@@ -61,12 +61,7 @@ class SchedulePanel(QScrollArea):
         self._poll.timeout.connect(self._show_progress)
         self._arrange()
         self.setAccessibleName("Schedule")
-        for signal in (document.changed, document.failed, optimising.changed):
-            signal.connect(self._refresh)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        super().showEvent(event)
-        self._refresh()
+        WhenShown(self, self._refresh, document.changed, document.failed, optimising.changed).request()
 
     def _arrange(self) -> None:
         buttons = QHBoxLayout()
@@ -112,9 +107,6 @@ class SchedulePanel(QScrollArea):
 
     def _refresh(self) -> None:
         result, busy = self._document.result, self._optimising.progress is not None
-        self._poll.start() if busy and self.isVisible() else self._poll.stop()
-        if not self.isVisible():
-            return
         self.setEnabled(result is not None)
         self.optimise.setEnabled(not busy)
         self.compare.setEnabled(not busy)
@@ -156,6 +148,7 @@ class SchedulePanel(QScrollArea):
 
     def _show_progress(self) -> None:
         progress, result = self._optimising.progress, self._document.result
+        self._poll.start() if progress else self._poll.stop()
         self.bar.setVisible(progress is not None)
         if progress:
             self.bar.setValue(round(progress.share * 100))

@@ -8,12 +8,13 @@ from PySide6.QtWidgets import QGridLayout, QListWidget, QListWidgetItem, QProgre
 from studio.engine.search.incumbent import MEASURES
 from studio.ui import theme
 from studio.ui.fields import choice_box, select_choice
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.searching import Searching
 from studio.ui.text import plain_label, tooltip
 
 _OBJECTIVES = {"throughput": "Throughput", "latency": "Latency"}
 _ADVICE = "Optimize searches for a better plan; stopping it keeps the best so far."
-_EDITS_WAIT = "Edits wait until the search ends."
+_EDITS_WAIT = "A move by hand stops the search; other edits wait for it."
 _NO_MOVE = "No single move helps. Optimize tries many at once."
 
 
@@ -46,8 +47,7 @@ class SearchPanel(QWidget):
         self.suggest.clicked.connect(searching.suggest)
         self.moves.itemClicked.connect(self._apply)
         self.moves.itemActivated.connect(self._apply)
-        searching.changed.connect(self._refresh)
-        self._refresh()
+        WhenShown(self, self._refresh, searching.changed).request()
 
     def _refresh(self) -> None:
         searching, progress = self._searching, self._searching.progress

@@ -13,6 +13,7 @@ from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.fields import choice_box, count_box
 from studio.ui.panels.setting_fields import add_settings, show_settings
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.steps import is_training
 from studio.ui.text import plain_label, tooltip
 from studio.workflow.opening import Opened
@@ -48,8 +49,7 @@ class SettingsPanel(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setEnabled(False)
         document.opened.connect(self._make_dim_rows)
-        document.changed.connect(self._refresh)
-        document.failed.connect(self._refresh)
+        WhenShown(self, self._refresh, document.changed, document.failed)
 
     def _make_dim_rows(self) -> None:
         for box in self.dims.values():

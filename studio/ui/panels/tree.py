@@ -4,25 +4,27 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
-from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QSize, Qt
+from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QContextMenuEvent, QIcon, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
 from PySide6.QtWidgets import QApplication, QFrame, QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
 from studio.engine.outline import Branch, children
-from studio.model.arrays import NONE, Flags
+from studio.model.arrays import NONE, Flags, ints
 from studio.model.errors import counted
 from studio.model.result import Result
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.drag import Dragging, edge_push
+from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection, all_marked
-from studio.ui.text import tooltip
+from studio.ui.text import tooltip, width_of
 
 Key = tuple[str, ...]
 DEVICES_OPEN_BY_DEFAULT = 16
 ROW_HEIGHT = 20
+_REPLICA = "It does the same work as a device that is simulated, and is not simulated itself."
 
 
 @cache
@@ -76,6 +78,7 @@ class PlanTree(QTreeWidget):
         self._target: Target | None = None
         self._pressed_at: QPoint | None = None
         self._syncing = False
+        self._built_for: Result | None = None
         self.setAccessibleName("Devices and partitions")
         self.setColumnCount(2)
         self.setHeaderHidden(True)
@@ -93,8 +96,8 @@ class PlanTree(QTreeWidget):
         self.itemSelectionChanged.connect(self._publish_selection)
         dragging.sites.append(self)
         document.opened.connect(self._opened.clear)
-        document.changed.connect(self._rebuild)
-        document.selection_changed.connect(self._show_selection)
+        WhenShown(self, self._refresh, document.selection_changed)  # It follows every change too.
+        theme.applied.changed.connect(self._recolor)
 
     def nodes(self) -> Iterator[Node]:
         """Those that are not folded away, from the top."""
@@ -107,6 +110,17 @@ class PlanTree(QTreeWidget):
     def target_at(self, point: QPoint) -> Target | None:
         node = self.itemAt(point)
         return node.target if isinstance(node, Node) else OntoNothing()
+
+    def drop_targets(self) -> list[tuple[Target, QRect]]:
+        """A badge takes the place of the row's time, and of what room the name leaves."""
+        targets, node, width = [], self.itemAt(0, 0), self.viewport().width()
+        while isinstance(node, Node) and (box := self.visualRect(self.indexFromItem(node))).top() < self.height():
+            if node.selection.device != NONE or node.selection.partition != NONE:
+                name = width_of(node.text(0), self.fontInfo().pixelSize(), node.font(0).bold())
+                left = min(box.left() + int(name) + (8 if node.icon(0).isNull() else 24), width // 2)
+                targets.append((node.target, QRect(left, box.top(), width - left, box.height())))
+            node = self.itemBelow(node)
+        return targets
 
     def scroll_towards(self, point: QPoint) -> None:
         bar = self.verticalScrollBar()
@@ -144,15 +158,29 @@ class PlanTree(QTreeWidget):
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         event.ignore()  # The window has the menu.
 
+    def _refresh(self) -> None:
+        if self._document.planned is not self._built_for:
+            self._rebuild()
+        self._show_selection()
+
+    def _recolor(self) -> None:
+        _pin.cache_clear()
+        self._rebuild()
+        self._show_selection()
+
     def _rebuild(self) -> None:
         result, scrolled = self._document.planned, self.verticalScrollBar().value()
-        self._syncing = True
+        self._syncing, self._built_for = True, result
         self.clear()
         if result is None:
             self._syncing = False
             return
-        for device in range(len(result.devices)):
-            node = self._device_node(result, device)
+        held: list[list[int]] = [[] for _ in result.devices]
+        for position, figures in enumerate(result.placement.partitions):
+            for device in figures.devices:
+                held[device].append(position)
+        for device, positions in enumerate(held):
+            node = self._device_node(result, device, positions)
             self.addTopLevelItem(node)
             node.setExpanded(self._opened.get(node.key, len(result.devices) <= DEVICES_OPEN_BY_DEFAULT))
             self._restore(node)
@@ -160,21 +188,34 @@ class PlanTree(QTreeWidget):
         self.executeDelayedItemsLayout()
         self.verticalScrollBar().setValue(scrolled)
 
-    def _device_node(self, result: Result, device: int) -> Node:
+    def _device_node(self, result: Result, device: int, positions: list[int]) -> Node:
         key = (result.project.cluster.devices[device].name,)
-        node = Node(key, Selection.of_device(result, device), result.devices[device].load_us, OntoDevice(device), None)
+        ops = np.sort(result.members.take(ints(positions)).items, kind="stable")
+        node = Node(key, Selection(ops, device=device), result.devices[device].load_us, OntoDevice(device), None)
         font = node.font(0)
         font.setBold(True)
         node.setFont(0, font)
-        for position, partition in enumerate(result.project.plan.partitions):
-            if device in result.placement.partitions[position].devices:
-                chosen = Selection.of_partition(result, position)
-                time_us = result.source_time_us[chosen.ops].sum()
-                child = Node((*key, partition.name), chosen, time_us, OntoPartition(position), Branch("", chosen.ops))
-                child.setIcon(0, swatch(partition.color))
-                child.show_pins(result.project.plan.pinned, partition.color)
-                node.addChild(child)
+        if not positions:
+            is_replica = self._is_replica(device)
+            node.setText(1, "replica" if is_replica else "idle")
+            node.setToolTip(1, tooltip(_REPLICA if is_replica else "It holds no partition."))
+        for position in positions:
+            partition, chosen = result.project.plan.partitions[position], Selection.of_partition(result, position)
+            time_us = result.source_time_us[chosen.ops].sum()
+            child = Node((*key, partition.name), chosen, time_us, OntoPartition(position), Branch("", chosen.ops))
+            child.setIcon(0, swatch(partition.color))
+            child.show_pins(result.project.plan.pinned, partition.color)
+            node.addChild(child)
         return node
+
+    def _is_replica(self, device: int) -> bool:
+        """Whether a device without a partition is needed for the ranks that the simulated one stands for."""
+        snapshot = self._document.snapshot
+        if snapshot is None:
+            return False
+        busy = {each for figures in snapshot.result.placement.partitions for each in figures.devices}
+        needed = snapshot.chart.ranks or snapshot.project.settings.data_parallel * len(busy)
+        return device - sum(each < device for each in busy) < needed - len(busy)
 
     def _restore(self, parent: Node) -> None:
         for node in _nodes_under(parent):

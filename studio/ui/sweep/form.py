@@ -67,7 +67,7 @@ class SweepForm(QWidget):
         for name, strategy in STRATEGIES.items():
             self.strategy.addItem(f"Partition: {strategy.title}", name)
         self.strategy.setToolTip("A strategy runs at every point, with the options last used in the Partition menu.")
-        self.optimise = QCheckBox("Optimise the overlap at each point")
+        self.optimise = QCheckBox("Find overlap at each point")
         self.optimise.setToolTip("With the options in the Schedule panel.")
         self.dask = QLineEdit(placeholderText="this computer, or a Dask address")
         grid = QGridLayout(self)

@@ -46,6 +46,13 @@ class TimelineDropSite:
             return OntoPartition(view.chart.partition_at(hit.strip.row, hit.bar))
         return OntoDevice(hit.band.device) if hit.band else OntoNothing()
 
+    def drop_targets(self) -> list[tuple[Target, QRect]]:
+        view, left = self._view, int(self._view.scale.left)
+        lanes = QRect(left, RULER_HEIGHT, self.viewport().width() - left, view.lanes_bottom - RULER_HEIGHT)
+        bands = view.rows.bands if view.rows else ()
+        boxes = ((band, QRect(left, int(view.y_of(band.top)), lanes.width(), band.height) & lanes) for band in bands)
+        return [(OntoDevice(band.device), box) for band, box in boxes if not box.isEmpty()]
+
     def show_target(self, target: Target | None, dragging: bool) -> None:
         if (target, dragging) != (self.target, self.is_dragging):
             self.target, self.is_dragging = target, dragging
