@@ -32,3 +32,17 @@ def window(empty_window, gpt2):
     """The window with the GPT-2 example open."""
     driver.open_project(empty_window, gpt2)
     return empty_window
+
+
+@pytest.fixture
+def launch(qapp, home, tmp_path, monkeypatch):
+    """Makes windows that share preferences and autosaves, as runs of the program do."""
+    monkeypatch.chdir(tmp_path)
+    gc.disable()
+    shown = []
+    yield lambda: shown.append(driver.show(MainWindow(home))) or shown[-1]
+    for each in shown:
+        driver.dispose(each)
+    theme.apply(qapp, theme.LIGHT)
+    gc.collect(0)
+    gc.enable()

@@ -12,6 +12,7 @@ from studio.model.arrays import Floats
 from studio.model.units import SIZE, TIME, Measure
 from studio.ui import theme
 from studio.ui.curves.series import Series
+from studio.ui.plots import dress
 
 _MOST_TICKS = 8
 
@@ -20,23 +21,21 @@ class CurvePlot(pg.PlotWidget):  # type: ignore[misc]
     """It plots logarithms itself, so that sizes get their ticks at powers of two."""
 
     def __init__(self) -> None:
-        super().__init__(background=theme.now().paper, enableMenu=False)
+        super().__init__(enableMenu=False)
         self.drawn: dict[str, int] = {}
         """How many points each entry of the legend has."""
         self.setAccessibleName("Time against message size")
-        self.setMouseEnabled(False, False)
-        self.hideButtons()
         self.showGrid(x=True, y=True, alpha=0.15)
         self.getPlotItem().setContentsMargins(4, 8, 12, 2)
-        self._legend = self.addLegend(offset=(8, 4), labelTextColor=theme.now().ink, verticalSpacing=-6)
-        self._legend.setBrush(theme.translucent(theme.now().paper, 0.85))
-        for side, title in (("bottom", "Message size"), ("left", "Time")):
-            axis = self.getAxis(side)
-            axis.setTextPen(theme.now().muted)
-            axis.setTickFont(theme.font(11))
-            axis.setLabel(title)
-            axis.enableAutoSIPrefix(False)
+        self._legend = self.addLegend(offset=(8, 4), verticalSpacing=-6)
+        self.getAxis("bottom").setLabel("Message size")
+        self.getAxis("left").setLabel("Time")
         self.getAxis("left").setWidth(68)
+        self._dress()
+        theme.applied.changed.connect(self._dress)
+
+    def _dress(self) -> None:
+        dress(self, self.getPlotItem(), self._legend)
 
     def show_series(self, series: Series) -> None:
         self.getPlotItem().clear()

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 from PySide6.QtCore import QByteArray, QPoint, Qt, QTimer
+from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QMenu, QTabBar, QTabWidget, QVBoxLayout, QWidget
 
+from studio.ui import theme
 from studio.ui.shell.places import Mode, Panel, Place
 
 PANEL_SHARE = 0.43
@@ -28,6 +30,14 @@ class Dock(QDockWidget):
         # Qt keeps a dock behind another tab "visible", off the screen. Panels rely on being hidden to do no work.
         content.hide()
         self.visibilityChanged.connect(content.setVisible)
+        self.topLevelChanged.connect(lambda floats: column.setContentsMargins(*[3 * floats] * 4))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self.isFloating():  # Under some window managers it has no frame.
+            with QPainter(self) as painter:
+                painter.setPen(theme.now().muted)
+                painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
 
     def show_title(self, shown: bool) -> None:
         """A tab already names the dock, and can be dragged."""

@@ -11,6 +11,7 @@ from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent
 from PySide6.QtWidgets import QToolTip
 
 from studio.ui import theme
+from studio.ui.plots import dress
 from studio.ui.sweep.series import Scale, lines_of, scale_of
 from studio.ui.text import facts_html, width_of
 from studio.workflow.sweep.figures import FIGURES, Figure
@@ -31,23 +32,14 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.setBackground(theme.now().paper)
         self.setAntialiasing(True)
         self.chart = self.addPlot(enableMenu=False)
-        self.chart.setMouseEnabled(False, False)
-        self.chart.hideButtons()
         self.chart.showGrid(y=True, alpha=0.15)
-        for side in ("left", "bottom"):
-            axis = self.chart.getAxis(side)
-            axis.setTextPen(theme.now().ink)
-            axis.setPen(theme.now().muted)
-            axis.setTickFont(theme.font(11))
-            axis.enableAutoSIPrefix(False)
         self.chart.getAxis("left").setStyle(maxTickLevel=0)
         self.chart.getAxis("left").setTickDensity(1.6)
         self.chart.getAxis("left").setWidth(62)
         self._key = self.addViewBox(enableMouse=False, enableMenu=False)
-        self._legend = pg.LegendItem(offset=(1, 1), labelTextColor=theme.now().ink, labelTextSize="8pt", verSpacing=-4)
+        self._legend = pg.LegendItem(offset=(1, 1), labelTextSize="8pt", verSpacing=-4)
         self._legend.setParentItem(self._key)
         self._sweep: Sweep | None = None
         self._scale: Scale | None = None
@@ -55,9 +47,17 @@ class SweepPlot(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._places: dict[int, QPointF] = {}
         self._ring = pg.ScatterPlotItem(size=20, pen=pg.mkPen(theme.now().accent, width=2), brush=None)
         self.chart.vb.sigResized.connect(self._space_ticks)
+        self._figure: Figure | None = None
+        self._dress()
+        theme.applied.changed.connect(self._dress)
+
+    def _dress(self) -> None:
+        dress(self, self.chart, self._legend)
+        if self._sweep and self._figure:
+            self.show_points(self._sweep, self._points, self._figure)
 
     def show_points(self, sweep: Sweep, points: Sequence[Point], figure: Figure) -> None:
-        self._sweep, self._points, self._places = sweep, points, {}
+        self._sweep, self._points, self._figure, self._places = sweep, points, figure, {}
         self._scale = scale = scale_of(sweep.axes[0])
         self.chart.clear()
         amounts = [point.figures[figure.name] for point in points if point.figures]

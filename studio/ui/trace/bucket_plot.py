@@ -9,6 +9,7 @@ from studio.engine.trace.bucket_sweep import CAPS_MB, BucketPoint, BucketSweep
 from studio.model.errors import counted
 from studio.model.units import TIME
 from studio.ui import theme
+from studio.ui.plots import dress
 
 LEAST_SPREAD = 0.04
 """Of the time. A narrower axis would blow differences within the replay's error up into a trend."""
@@ -16,17 +17,11 @@ LEAST_SPREAD = 0.04
 
 class BucketPlot(pg.PlotWidget):  # type: ignore[misc]
     def __init__(self) -> None:
-        super().__init__(background=theme.now().paper, enableMenu=False)
+        super().__init__(enableMenu=False)
         self.setAccessibleName("Time against bucket size")
-        self.setMouseEnabled(False, False)
-        self.hideButtons()
+        dress(self, self.getPlotItem())
         self.showGrid(x=True, y=True, alpha=0.15)
         self.getPlotItem().setContentsMargins(4, 10, 12, 2)
-        for side in ("bottom", "left"):
-            axis = self.getAxis(side)
-            axis.setTextPen(theme.now().muted)
-            axis.setTickFont(theme.font(11))
-            axis.enableAutoSIPrefix(False)
         self.getAxis("bottom").setLabel("bucket_cap_mb")
         self.getAxis("bottom").setTicks([[(math.log2(cap), str(cap)) for cap in CAPS_MB]])
         self.getAxis("left").setStyle(showValues=False, maxTickLevel=0)
@@ -38,10 +33,8 @@ class BucketPlot(pg.PlotWidget):  # type: ignore[misc]
         self.getAxis("left").setStyle(showValues=True)
         x = [math.log2(point.cap_mb) for point in sweep.points]
         y, recorded = [point.makespan_us / size for point in sweep.points], sweep.recorded_buckets_us / size
-        pen, label = (
-            pg.mkPen(theme.now().muted, style=Qt.PenStyle.DashLine),
-            {"color": theme.now().muted, "position": 0.86},
-        )
+        muted = theme.now().muted
+        pen, label = pg.mkPen(muted, style=Qt.PenStyle.DashLine), {"color": muted, "position": 0.86}
         self.addItem(pg.InfiniteLine(recorded, 0, pen, label="recorded buckets", labelOpts=label))
         self.addItem(pg.PlotCurveItem(x, y, pen=pg.mkPen(theme.now().accent, width=2), antialias=True))
         is_best = [point == sweep.best for point in sweep.points]
