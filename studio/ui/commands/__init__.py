@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from studio.ui.commands import devices, editing, files, helping, partitioning, scheduling, tracing, viewing
+from studio.ui.commands import comparing, devices, editing, files, helping, partitioning, scheduling, tracing, viewing
 from studio.ui.commands.records import Entry, unless_trace
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
         "&Schedule": unless_trace(scheduling.entries(window), but=_ALSO_FOR_TRACES),
         "&Trace": tracing.entries(window),
         "&Devices": unless_trace(devices.entries(window)),
+        "&Compare": comparing.entries(window),
         "&View": viewing.entries(window),
         "&Help": helping.entries(window),
     }

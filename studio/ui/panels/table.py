@@ -3,6 +3,7 @@
 from functools import partial
 
 from studio.ui.commands.partitioning import ask_strategy
+from studio.ui.compare.panel import ComparePanel
 from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
 from studio.ui.panels.devices import DevicesPanel
@@ -32,6 +33,7 @@ PANELS = (
     Panel("log", "Partitions", MIDDLE, lambda it: PartitionLog(it.document), keys="Ctrl+7", has_selection_menu=True),
     Panel("schedule", "Schedule", MIDDLE, lambda it: SchedulePanel(it.document, it.optimising), keys="Ctrl+9"),
     Panel("curves", "Collectives", MIDDLE, lambda it: CurvesPanel(it.document, it.files)),
+    Panel("compare", "Compare", MIDDLE, lambda it: ComparePanel(it.document), BOTH, "Ctrl+Shift+D"),
     Panel("welcome", "Welcome", MIDDLE, Welcome, tuple(Mode)),
     Panel("settings", "Settings", RIGHT, lambda it: SettingsPanel(it.document), keys="Ctrl+5"),
     Panel("inspector", "Inspector", RIGHT, lambda it: Inspector(it.document), BOTH, "Ctrl+6"),

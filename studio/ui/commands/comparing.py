@@ -1,0 +1,44 @@
+"""The Compare menu."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from studio.ui.commands.records import Command, Entry, Submenu
+from studio.ui.compare import edits
+from studio.ui.document import Document
+from studio.ui.text import menu_text
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+
+def entries(window: "MainWindow") -> list[Entry]:
+    document = window.document
+
+    def for_each(title: str, run: Callable[[str], None]) -> Submenu:
+        def listed() -> list[Entry]:
+            names = document.snapshot.project.scenarios if document.snapshot else ()
+            return [Command(menu_text(name), partial(run, name)) for name in names]
+
+        return Submenu(title, listed, _has_scenarios)
+
+    return [
+        Command("&Pin as Baseline", partial(edits.pin, document), "B"),
+        Command("U&npin the Baseline", partial(edits.set_baseline, document, None), "Shift+B", has_baseline),
+        None,
+        Command("&Keep as Scenario…", partial(edits.add, document, window), "Ctrl+B"),
+        for_each("&Switch to", partial(edits.switch, document)),
+        for_each("Set as &Baseline", partial(edits.set_baseline, document)),
+        for_each("&Update to the Current State", partial(edits.update, document)),
+        for_each("&Rename", partial(edits.rename, document, window)),
+        for_each("&Delete", partial(edits.delete, document)),
+    ]
+
+
+def has_baseline(document: Document) -> bool:
+    return bool(document.snapshot and document.snapshot.project.baseline)
+
+
+def _has_scenarios(document: Document) -> bool:
+    return bool(document.snapshot and document.snapshot.project.scenarios)

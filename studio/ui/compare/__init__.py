@@ -1,0 +1,1 @@
+"""The current result beside a baseline and other scenarios."""

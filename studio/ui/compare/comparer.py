@@ -1,0 +1,130 @@
+"""Evaluates the scenarios on a worker of its own, once each, and only as far as something on screen needs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from PySide6.QtCore import QObject, Signal
+
+from studio.engine.evaluate import evaluate
+from studio.model.result import Result
+from studio.model.scenario import Scenario
+from studio.ui.document import Document, Snapshot
+from studio.ui.timeline.chart import Chart, build_chart
+from studio.ui.timeline.colors import Coloring
+from studio.ui.worker import Worker
+from studio.workflow.comparison.outcome import Outcome
+from studio.workflow.comparison.scenarios import applied
+
+
+@dataclass(frozen=True, eq=False)
+class _Baseline:
+    scenario: Scenario
+    result: Result
+    chart: Chart | None = None
+    coloring: Coloring | None = None
+    """The one that the chart was asked for in."""
+
+
+class Comparer(QObject):
+    changed = Signal()
+    """Another answer is here."""
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self._document = document
+        self.worker = Worker(self)
+        self.outcomes: WeakKeyDictionary[Scenario, Outcome] = WeakKeyDictionary()
+        self.failures: WeakKeyDictionary[Scenario, str] = WeakKeyDictionary()
+        self._baseline: _Baseline | None = None
+        self._is_watched = False
+        document.changed.connect(self._continue)
+
+    @classmethod
+    def of(cls, document: Document) -> "Comparer":
+        """The one that all the document's views share."""
+        return document.findChild(cls) or cls(document)
+
+    @property
+    def baseline_name(self) -> str | None:
+        return self._document.snapshot.project.baseline if self._document.snapshot else None
+
+    @property
+    def baseline(self) -> Outcome | None:
+        """None while it is being evaluated, too."""
+        scenario = self._baseline_scenario()
+        return self.outcomes.get(scenario) if scenario else None
+
+    @property
+    def baseline_chart(self) -> Chart | None:
+        held = self._baseline
+        return held.chart if held and held.scenario is self._baseline_scenario() else None
+
+    @property
+    def baseline_failure(self) -> str | None:
+        scenario = self._baseline_scenario()
+        return self.failures.get(scenario) if scenario else None
+
+    def watch(self, is_watched: bool) -> None:
+        """Unwatched, it works out the baseline's figures and nothing else."""
+        self._is_watched = is_watched
+        self._continue()
+
+    def _baseline_scenario(self) -> Scenario | None:
+        snapshot, name = self._document.snapshot, self.baseline_name
+        return snapshot.project.scenarios[name] if snapshot and name is not None else None
+
+    def _continue(self) -> None:
+        """One job at a time, so that the next is always the one that is most needed by then."""
+        snapshot, baseline = self._document.snapshot, self._baseline_scenario()
+        if self._baseline and self._baseline.scenario is not baseline:
+            self._baseline = None
+        if snapshot is None or self.worker.busy:
+            return
+        if baseline and baseline not in self.failures:
+            held = self._baseline
+            if held is None and (self._is_watched or baseline not in self.outcomes):
+                self._evaluate(snapshot, baseline)
+                return
+            if held and self._is_watched and held.coloring != snapshot.chart.coloring:
+                self._draw(snapshot, held)
+                return
+        known = (self.outcomes, self.failures)
+        waiting = [each for each in snapshot.project.scenarios.values() if not any(each in held for held in known)]
+        if waiting and self._is_watched:
+            self._evaluate(snapshot, waiting[0])
+
+    def _evaluate(self, snapshot: Snapshot, scenario: Scenario) -> None:
+        def work() -> tuple[Result, Outcome]:
+            project = snapshot.project
+            result = snapshot.result if scenario.is_shown_by(project) else evaluate(applied(project, scenario))
+            return result, Outcome.of(result)
+
+        def done(answer: tuple[Result, Outcome]) -> None:
+            result, self.outcomes[scenario] = answer
+            if scenario is self._baseline_scenario():
+                self._baseline = _Baseline(scenario, result)
+
+        self._submit(scenario, work, done)
+
+    def _draw(self, snapshot: Snapshot, held: _Baseline) -> None:
+        def work() -> Chart:
+            shown = snapshot.chart
+            return shown if shown.result is held.result else build_chart(held.result, shown.coloring)
+
+        def done(chart: Chart) -> None:
+            self._baseline = replace(held, chart=chart, coloring=snapshot.chart.coloring)
+
+        self._submit(held.scenario, work, done)
+
+    def _submit(self, scenario: Scenario, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
+        def then(keep: Callable[[Any], None]) -> Callable[[Any], None]:
+            def answered(answer: Any) -> None:
+                keep(answer)
+                self._continue()
+                self.changed.emit()
+
+            return answered
+
+        self.worker.submit(work, then(done), then(lambda message: self.failures.update({scenario: message})))

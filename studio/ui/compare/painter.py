@@ -1,0 +1,139 @@
+"""Draws two results on one time axis, for the screen and for exports alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PySide6.QtCore import QLineF, QRectF, Qt
+from PySide6.QtGui import QPainter, QPen
+
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.compare.lanes import HEADING_HEIGHT, RULER_HEIGHT, Lane, Lanes, Side
+from studio.ui.figures import change_between
+from studio.ui.text import draw_text, first_to_fit, width_of
+from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
+from studio.ui.timeline.colors import bar_color
+from studio.ui.timeline.rows import Row, RowKind
+from studio.ui.timeline.scale import TimeScale
+
+_LABEL_FROM = 14
+_PIXELS_TO_AN_OP = 8
+_BASELINE_PALENESS = 0.45
+
+
+@dataclass
+class ComparisonPainter:
+    """`area` holds the ruler and, below it, as much of the lanes as shows after `scroll`."""
+
+    painter: QPainter
+    lanes: Lanes
+    scale: TimeScale
+    area: QRectF
+    scroll: float = 0.0
+    density: float = 1.0
+
+    def paint(self) -> None:
+        ticks, top = self.scale.ticks(), self.area.top() + RULER_HEIGHT
+        bottom = min(self._y(self.lanes.height), self.area.bottom())
+        self.painter.setPen(QPen(theme.now().grid, 1))
+        for time_us, _ in ticks:
+            self.painter.drawLine(self._upright(time_us, top, bottom))
+        for side, y in self.lanes.headings:
+            self._heading(side, y)
+        for lane in self.lanes.lanes:
+            if self._y(lane.top) < bottom and lane.top + lane.height > self.scroll:
+                self._lane(lane)
+        for side in self.lanes.sides:
+            self._end(side, top, bottom)
+        self._ruler(ticks)
+
+    def _y(self, height: float) -> float:
+        return self.area.top() + RULER_HEIGHT - self.scroll + height
+
+    def _upright(self, time_us: float, top: float, bottom: float) -> QLineF:
+        x = int(self.scale.x(time_us)) + 0.5
+        return QLineF(x, top, x, bottom)
+
+    def _heading(self, side: Side, y: int) -> None:
+        box = QRectF(self.area.left(), self._y(y) + 1, self.area.width(), HEADING_HEIGHT - 2)
+        self.painter.fillRect(box, theme.now().panel)
+        time_us, baseline = side.chart.result.makespan_us, self.lanes.sides[0]
+        parts = [(side.title, theme.now().ink, True), (TIME.format(time_us), theme.now().ink, False)]
+        if side is not baseline:
+            parts.append((*change_between(baseline.chart.result.makespan_us, time_us), False))
+        if side.chart.result.problems:
+            parts.append(("invalid plan", theme.now().bad, False))
+        left = box.left() + 4
+        for text, color, bold in parts:
+            width = min(width_of(text, 11, bold) + 1, box.width() / 2, box.right() - left)
+            draw_text(self.painter, QRectF(left, box.top(), width, box.height()), text, color, bold=bold)
+            left += width + 9
+
+    def _lane(self, lane: Lane) -> None:
+        lanes, top = self.lanes, self._y(lane.top)
+        is_pale = lane.side.is_baseline and not lanes.headings
+        caption = QRectF(self.area.left() + 4, top, lanes.name_width, lane.height - 1)
+        above = lanes.at(lane.top - 1)
+        if lanes.headings or above is None or above.name != lane.name:
+            draw_text(self.painter, caption, lane.name, theme.now().ink)
+        if not lanes.headings:
+            caption.setLeft(caption.right() + 6)
+            caption.setRight(self.scale.left - 5)
+            draw_text(self.painter, caption, lane.side.title, theme.now().muted, 1, 10)
+        talking = talking_height(lane)
+        for row in computing_rows(lane, self.scale):
+            self._row(lane, row, top, lane.height - talking - 1, is_pale)
+        for row in lane.rows(RowKind.COMMUNICATION):
+            self._row(lane, row, top + lane.height - talking - 1, talking, is_pale)
+
+    def _row(self, lane: Lane, row: Row, top: float, height: float, is_pale: bool) -> None:
+        bars = visible_bars(row.start, row.end, self.scale, self.density)
+        if not len(bars.index):
+            return
+        wide = bars.right - bars.left >= SEPARATE_FROM
+        gapped = Bars(bars.index, bars.left, bars.right - wide / self.density).joined(row.color[bars.index])
+        colors, fills = row.color[gapped.index], {}
+        self.painter.setPen(Qt.PenStyle.NoPen)
+        for color in np.unique(row.color[bars.index]).tolist():
+            same = gapped.where(colors == color)
+            fills[color] = theme.mixed(bar_color(color), theme.now().paper, _BASELINE_PALENESS * is_pale)
+            self.painter.setBrush(fills[color])
+            edges = zip(same.left.tolist(), same.right.tolist(), strict=True)
+            self.painter.drawRects([QRectF(left, top, right - left, height) for left, right in edges])
+        roomy = bars.where((bars.right - bars.left >= _LABEL_FROM) & (height >= 10))
+        for bar, left, right in zip(roomy.index.tolist(), roomy.left.tolist(), roomy.right.tolist(), strict=True):
+            if label := first_to_fit(lane.side.chart.labels(row, bar), right - left - 4, 10):
+                ink = theme.readable_on(fills[int(row.color[bar])])
+                draw_text(self.painter, QRectF(left, top, right - left - 1, height), label, ink, 0.5, 10)
+
+    def _end(self, side: Side, top: float, bottom: float) -> None:
+        """Through both results, so that the gain is the gap between two lines."""
+        if self.scale.start <= side.end_us <= self.scale.end:
+            style = Qt.PenStyle.DashLine if side.is_baseline else Qt.PenStyle.SolidLine
+            self.painter.setPen(QPen(theme.now().muted if side.is_baseline else theme.now().accent, 1, style))
+            self.painter.drawLine(self._upright(side.end_us, top, bottom))
+
+    def _ruler(self, ticks: list[tuple[float, str]]) -> None:
+        box = QRectF(self.area.left(), self.area.top(), self.area.width(), RULER_HEIGHT)
+        self.painter.fillRect(box, theme.now().paper)
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
+        for time_us, label in ticks:
+            line = self._upright(time_us, box.top() + 6, box.bottom())
+            self.painter.setPen(QPen(theme.now().border, 1))
+            self.painter.drawLine(line)
+            if line.x1() + 5 + width_of(label) <= box.right():
+                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.now().ink)
+
+
+def talking_height(lane: Lane) -> int:
+    """Of the strip of communication at its foot. Where a rank stands for many, that is half the story."""
+    chart = lane.side.chart
+    return max(round(lane.height * (0.4 if chart.ranks or chart.trace else 0.22)), 3)
+
+
+def computing_rows(lane: Lane, scale: TimeScale) -> list[Row]:
+    """Whole visits of a partition, until there is room for their ops or the colours differ within one."""
+    ops, visits = lane.rows(RowKind.OPS), lane.rows(RowKind.PARTITIONS)
+    in_sight = sum(int(np.searchsorted(row.start, scale.end) - np.searchsorted(row.end, scale.start)) for row in ops)
+    is_crowded = in_sight * _PIXELS_TO_AN_OP > scale.width
+    return visits if visits and is_crowded and lane.side.chart.coloring in ("partition", "microbatch") else ops

@@ -1,0 +1,1 @@
+"""Scenarios, and how their results differ."""
