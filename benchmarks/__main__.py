@@ -13,6 +13,7 @@ BENCHMARKS = {
     "dp": "benchmarks.scheduling:dynamic_programming",
     "search": "benchmarks.search:large_graph",
     "trace": "benchmarks.traces:loading",
+    "predictions": "benchmarks.predictions:throughput",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

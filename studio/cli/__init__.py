@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from studio.cli.arguments import parse, to_outputs, to_request, to_sweep_orders
+from studio.cli.arguments import parse, to_measuring, to_outputs, to_request, to_sweep_orders
 from studio.cli.outputs import BAD_INPUT, INTERRUPTED
 from studio.model.errors import InputError
 
@@ -15,7 +15,7 @@ def main(words: Sequence[str] | None = None) -> int:
         if command == "run":
             from studio.cli.run import run
 
-            return run(to_request(arguments), to_outputs(arguments))
+            return run(to_request(arguments), to_outputs(arguments), to_measuring(arguments))
         if command == "sweep":
             from studio.cli.sweep import sweep
 

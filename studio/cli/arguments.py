@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from studio import __version__
+from studio.cli.measuring import Measuring
 from studio.cli.outputs import SWEEP_SUFFIXES, Outputs, SweepOrders
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import STRATEGIES
@@ -18,7 +18,9 @@ from studio.model.options import Choice, Count, Option, Size, Switch, options_of
 from studio.model.project import Settings
 from studio.model.recipe import OverlapOptions
 from studio.model.scale import Scale
+from studio.version import __version__
 from studio.workflow.exports import SUFFIXES
+from studio.workflow.measuring.options import MeasureOptions
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
 from studio.workflow.sweep.figures import FIGURES
@@ -54,6 +56,7 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     _add_simulation(parser.add_argument_group("simulation"))
     _add_described(parser.add_argument_group("overlap of compute and communication"), OverlapOptions)
     if command == "run":
+        _add_measuring(parser.add_argument_group("measuring"))
         _add_outputs(parser.add_argument_group("output"))
     return command, parser.parse_intermixed_args(words)
 
@@ -99,6 +102,14 @@ def _add_described(group: Any, record: type) -> None:
             choices = "|".join(filter(None, option.titles)) if isinstance(option, Choice) else ""
             metavar = choices or ("SIZE" if isinstance(option, Size) else "N")
             group.add_argument(flag, type=_parser(option), metavar=metavar, help=meaning)
+
+
+def _add_measuring(group: Any) -> None:
+    add = group.add_argument
+    add("--measure", action="store_true", help="first profile the ONNX model on this machine; needs onnxruntime")
+    _add_described(group, MeasureOptions)
+    add("--save-profile", type=Path, metavar="FILE", help="keep what --measure found, for --profile")
+    add("--optimized-graph", type=Path, metavar="FILE", help="the graph that ONNX Runtime saved with your own profile")
 
 
 def _add_outputs(group: Any) -> None:
@@ -175,6 +186,11 @@ def _curve(text: str) -> tuple[str, str]:
 
 def to_outputs(arguments: argparse.Namespace) -> Outputs:
     return Outputs(**{field.name: getattr(arguments, field.name) for field in fields(Outputs)})
+
+
+def to_measuring(arguments: argparse.Namespace) -> Measuring:
+    given = {name: value for name in options_of(MeasureOptions) if (value := getattr(arguments, name)) is not None}
+    return Measuring(arguments.measure, arguments.save_profile, arguments.optimized_graph, MeasureOptions(**given))
 
 
 def to_sweep_orders(arguments: argparse.Namespace) -> SweepOrders:

@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
+from studio.cli.measuring import Measuring, with_measurements
 from studio.cli.outputs import INVALID_PLAN, Outputs
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import snap_to_modules
@@ -23,10 +24,11 @@ from studio.workflow.opening import Opened, Request, assemble, gather
 from studio.workflow.suggestions import suggestions_json, suggestions_text
 
 
-def run(request: Request, outputs: Outputs) -> int:
+def run(request: Request, outputs: Outputs, measuring: Measuring) -> int:
     suffixes = {suffix_of(path) for path in outputs.export}  # Refuse a wrong name before the work, not after it.
     objective = request.options.objective
-    opened = assemble(gather(_without_unread_objective(request) if outputs.suggest else request))
+    gathered = gather(_without_unread_objective(request) if outputs.suggest else request)
+    opened = assemble(with_measurements(gathered, measuring))
     if outputs.ablation and opened.project.recording:
         raise InputError("--ablation: a recorded trace has no tensors to chunk or fuse; try --sweep-buckets.")
     if outputs.snap_to_modules:

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import cast
 
+import msgspec
 import numpy as np
 
+from studio.formats.files import read_file
+from studio.formats.ort.optimised import read_optimised
+from studio.formats.ort.recording import Recording
 from studio.formats.readers import Loaded, Measurements
 from studio.model.errors import InputError, at, listing
 from studio.model.profile import Profile
@@ -34,6 +39,24 @@ def attach_profiles(project: Project, files: Sequence[Loaded], notes: list[str])
             profiles.append(recording.place(graph, own_notes))
         notes += (f"{file.path.name}: {note}" for note in own_notes)
     return replace(project, profile=_mean(profiles))
+
+
+def with_optimised_graph(files: Sequence[Loaded], path: Path) -> list[Loaded]:
+    """Give ONNX Runtime's profiles the graph that their session saved, by which all fused nodes can be placed."""
+    with at(path):
+        optimised = dict(read_optimised(read_file(path)))
+        if not any(isinstance(file.content, Recording) for file in files):
+            raise InputError("an optimised graph goes with an ONNX Runtime profile; give that with --profile.")
+
+        def joined(file: Loaded) -> Loaded:
+            if not isinstance(recording := file.content, Recording):
+                return file
+            if 2 * sum(step.kernel.name in optimised for step in recording.runs[-1]) < len(recording.runs[-1]):
+                raise InputError(f"it lacks most of the nodes in {file.path.name}; save both from one session.")
+            conditions = msgspec.structs.replace(recording.conditions, optimised=optimised)
+            return replace(file, content=replace(recording, conditions=conditions))
+
+        return [joined(file) for file in files]
 
 
 def _mean(profiles: Sequence[Profile]) -> Profile:

@@ -3,7 +3,8 @@
 import re
 
 from studio.formats.files import InputFile
-from studio.formats.ort.events import read_events
+from studio.formats.ort.conditions import conditions_in
+from studio.formats.ort.events import events_in, read_records
 from studio.formats.ort.recording import Recording
 from studio.formats.ort.runs import whole_runs
 
@@ -17,4 +18,5 @@ def sniff(file: InputFile) -> bool:
 
 
 def read(file: InputFile, notes: list[str]) -> Recording:
-    return Recording(file.path.name, whole_runs(read_events(file.text, notes), notes))
+    records = read_records(file.text, notes)
+    return Recording(file.path.name, whole_runs(events_in(records, notes), notes), conditions_in(records))

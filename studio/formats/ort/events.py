@@ -40,13 +40,17 @@ class Event(NamedTuple):
         return self.start_us + self.duration_us
 
 
-def read_events(text: str, notes: list[str]) -> list[Event]:
+def read_records(text: str, notes: list[str]) -> list[Any]:
     try:
         records = json.loads(text)
     except (ValueError, RecursionError):
         records = list(_salvaged(text, notes))
     if not isinstance(records, list):
         raise InputError("an ONNX Runtime profile is a JSON list of events, and this is not.")
+    return records
+
+
+def events_in(records: list[Any], notes: list[str]) -> list[Event]:
     events, malformed = [], 0
     kernels: dict[Kernel | None, Kernel | None] = {}
     for record in records:

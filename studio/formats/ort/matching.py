@@ -1,4 +1,4 @@
-"""Finds the op of a graph that each node of a run stands for: by name, then by order, then by neighbourhood."""
+"""Finds the op of a graph that each node of a run stands for: by name, by results, by order, by neighbourhood."""
 
 import re
 from bisect import bisect_left
@@ -9,6 +9,8 @@ import numpy as np
 
 from studio.formats.ort import fusions
 from studio.formats.ort.events import Kernel, Shape
+from studio.formats.ort.lineage import Lineage
+from studio.formats.ort.optimised import OptimisedGraph
 from studio.model import kinds
 from studio.model.arrays import NONE, Ints, ints
 from studio.model.graph import Graph
@@ -23,7 +25,7 @@ _CHANNEL_BLOCK = 16
 class Matching:
     """`ops` has an op, or `NONE`, for each kernel. Kernels come in the order in which they ran."""
 
-    def __init__(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
+    def __init__(self, graph: Graph, kernels: Sequence[Kernel], optimised: OptimisedGraph) -> None:
         self._graph = graph
         self._kernels = kernels
         self._kinds = graph.kinds.list()
@@ -35,12 +37,15 @@ class Matching:
         self.ops = [NONE] * len(kernels)
 
         self._match_names()
+        lineage = Lineage(graph, optimised)
+        self._match_results(lineage)
         self.recognised = sum(op != NONE for op in self.ops)
-        """How many kernels have the name and the shapes of an op."""
+        """How many kernels have the name or the result of an op, and its shapes."""
         unmatched = [at for at, op in enumerate(self.ops) if op == NONE]
         self._match_order(unmatched)
         self.strangers = [kernels[at] for at in unmatched if not self._is_nameless(at)]
         """Those whose names came from a model, yet fit no op of this one."""
+        self._charge_neighbours(lineage)
         self._charge_glue()
 
     def _assign(self, at: int, op: int) -> None:
@@ -110,6 +115,22 @@ class Matching:
         operands = (self._shape([tensor]) for tensor in self._inputs[op][:2])
         return any(_agree(kernel.inputs, operand, is_blocked) for operand in operands)
 
+    def _match_results(self, lineage: Lineage) -> None:
+        """Of the ops that a node replaced, take the one at the pattern's heart, or else the costliest."""
+        flops = np.nan_to_num(self._graph.flops)
+        for at, kernel in enumerate(self._kernels):
+            replaced = lineage.replaced(kernel.name, lambda op: not self._taken[op]) if self.ops[at] == NONE else []
+            if not replaced or not any(
+                _agree(kernel.outputs, self._shape([made]), is_blocked=False) for made in self._outputs[replaced[0]]
+            ):
+                continue
+            families = fusions.origin_kinds(kernel.kind)
+            heart = next((op for family in families for op in replaced if self._kinds[op] in family), NONE)
+            if heart != NONE:
+                self._assign(at, heart)
+            elif kernel.kind not in fusions.GLUE:
+                self._assign(at, max(replaced, key=lambda op: (not self._graph.constant[op], flops[op])))
+
     def _match_order(self, unmatched: list[int]) -> None:
         """Give each kernel a free op of a fitting kind and size whose inputs were ready, and result not yet used."""
         if not unmatched:
@@ -165,6 +186,14 @@ class Matching:
                     break
         return products
 
+    def _charge_neighbours(self, lineage: Lineage) -> None:
+        """What is left goes to the op whose result it makes, or else with a node that it is wired to."""
+        hosts = {kernel.name: op for kernel, op in zip(self._kernels, self.ops, strict=True) if op != NONE}
+        for at, kernel in enumerate(self._kernels):
+            if self.ops[at] == NONE:
+                replaced = lineage.replaced(kernel.name, lambda op: not self._taken[op])
+                self.ops[at] = replaced[0] if replaced else lineage.nearest(kernel.name, hosts, _prepares(kernel))
+
     def _charge_glue(self) -> None:
         """A node that the runtime added goes with the one that fed it, or else with the next."""
         is_host = [op != NONE and not self._graph.constant[op] for op in self.ops]
@@ -174,8 +203,11 @@ class Matching:
                 following = bisect_left(hosts, at)
                 before, after = hosts[max(following - 1, 0)], hosts[min(following, len(hosts) - 1)]
                 is_fed = kernel.inputs[:1] == self._kernels[before].outputs[:1]
-                prepares = kernel.kind in fusions.PREPARATIONS or "input" in kernel.name
-                self.ops[at] = self.ops[before if is_fed and not prepares else after]
+                self.ops[at] = self.ops[before if is_fed and not _prepares(kernel) else after]
+
+
+def _prepares(kernel: Kernel) -> bool:
+    return kernel.kind in fusions.PREPARATIONS or "input" in kernel.name
 
 
 def _was_added(kernel: Kernel) -> bool:

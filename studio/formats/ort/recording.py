@@ -1,10 +1,11 @@
 """A profile as read from its file, before it meets a graph."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from studio.formats.ort.conditions import Conditions
 from studio.formats.ort.events import Kernel
 from studio.formats.ort.fusions import ATTENTIONS
 from studio.formats.ort.matching import Matching
@@ -29,11 +30,14 @@ _Slot = tuple[str, str, int]
 class Recording:
     name: str
     runs: list[Run]
+    conditions: Conditions = field(default_factory=Conditions)
 
     def measured_dims(self, source: Source) -> dict[str, int]:
         """The symbolic dimensions of `source` that the recorded shapes reveal."""
         if source.format != "onnx" or not source.dims:
             return {}
+        if self.conditions.dims.keys() == set(source.dims):
+            return self.conditions.dims
         from studio.formats.onnx.boundary import dims_seen
 
         kernels = [step.kernel for step in self.runs[-1]]
@@ -43,7 +47,7 @@ class Recording:
     def place(self, graph: Graph, notes: list[str]) -> Profile:
         """`graph` has the dimensions that were measured."""
         kernels, durations = self._table()
-        matching = Matching(graph, kernels)
+        matching = Matching(graph, kernels, self.conditions.optimised)
         samples: dict[int, Floats] = {}
         for op, row in zip(matching.ops, durations, strict=True):
             samples[op] = samples[op] + row if op in samples else row
@@ -64,17 +68,18 @@ class Recording:
         return Profile(self.name, graph, time_us, coverage)
 
     def _table(self) -> tuple[list[Kernel], Floats]:
-        """The kernels in the order of the last run, and their durations by kernel and run."""
+        """The kernels in the order of the last run, and their durations by kernel and run, less the profiler's own."""
+        overhead = self.conditions.overhead
         kernels: dict[_Slot, Kernel] = {}
         durations: dict[_Slot, list[float]] = {}
         for number, run in reversed(list(enumerate(self.runs))):
             repeats: dict[tuple[str, str], int] = {}
-            for kernel, duration_us in run:
+            for kernel, duration_us, nested in run:
                 repeats[kernel.name, kernel.kind] = repeats.get((kernel.name, kernel.kind), -1) + 1
                 slot = (kernel.name, kernel.kind, repeats[kernel.name, kernel.kind])
                 if slot not in kernels:
                     kernels[slot], durations[slot] = kernel, [0.0] * len(self.runs)
-                durations[slot][number] = duration_us
+                durations[slot][number] = max(duration_us - overhead.own_us - nested * overhead.nested_us, 0.0)
         return list(kernels.values()), np.array(list(durations.values()))
 
 

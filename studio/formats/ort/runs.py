@@ -16,6 +16,8 @@ _HOST_PROVIDERS = {"", "CPU", "Dnnl", "Xnnpack", "ACL"}
 class Step(NamedTuple):
     kernel: Kernel
     duration_us: float
+    nested: int = 0
+    """How many nodes ran inside its body."""
 
 
 Run = list[Step]
@@ -60,13 +62,16 @@ def _split(events: list[Event]) -> list[list[Event]]:
 
 def _outermost(events: list[Event]) -> Run:
     """The time of a node with a body includes that of the nodes inside, which have events of their own."""
-    steps = []
-    busy_until: dict[str, float] = {}
+    steps: Run = []
+    open_bodies: dict[str, tuple[int, float]] = {}
     for event in events:
-        if event.kernel is not None and event.start_us >= busy_until.get(event.thread, event.start_us):
-            steps.append(Step(event.kernel, event.duration_us))
+        owner, end_us = open_bodies.get(event.thread, (0, event.start_us))
+        if event.start_us < end_us:
+            steps[owner] = steps[owner]._replace(nested=steps[owner].nested + 1)
+        elif event.kernel is not None:
             if event.kernel.kind in _KINDS_WITH_BODIES:
-                busy_until[event.thread] = event.end_us
+                open_bodies[event.thread] = len(steps), event.end_us
+            steps.append(Step(event.kernel, event.duration_us))
     return steps
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from studio.ui.commands import measuring
 from studio.ui.commands.records import Command, Entry, Submenu, always, has_plan
 from studio.ui.dialogs.folders import folder_to_use
 from studio.ui.dialogs.template import TemplateDialog
@@ -33,6 +34,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Submenu("Open E&xample", lambda: examples, always),
         None,
         Command("Attach &Profile…", partial(files.choose_and_open, "Attach a profile"), enabled=has_plan),
+        *measuring.entries(window),
         Command("&Remove Profile", partial(_remove_profile, document), enabled=_has_profile),
         None,
         Command("&Save", files.save, "Ctrl+S"),

@@ -10,6 +10,7 @@ from studio.ui import theme
 from studio.ui.commands.editing import pinned_count
 from studio.ui.commands.files import export_by_suffix
 from studio.ui.commands.partitioning import snap
+from studio.ui.measuring import Measuring
 from studio.ui.panels.busy import Busy
 from studio.ui.panels.readiness import Readiness
 
@@ -24,12 +25,16 @@ class Status(QStatusBar):
         super().__init__(window)
         document = self._document = window.document
         self.busy = Busy(document, window.files)
+        self.measuring = Measuring(document)
+        self.measuring.told.connect(self.tell)
+        self.measuring.changed.connect(lambda: window.menus.enable())
+        window.closing.connect(self.measuring.give_up)
         self.pins = QToolButton(autoRaise=True)
         self.pins.setToolTip("Strategies leave these on their devices. Click to select them.")
         self.pins.setFont(theme.font(11))
         self.pins.clicked.connect(lambda: window.run_command("Select Pinned"))
         self.readiness = Readiness(document, partial(snap, document), partial(export_by_suffix, window))
-        for widget in (self.busy, self.pins, self.readiness):
+        for widget in (self.busy, self.measuring, self.pins, self.readiness):
             self.addPermanentWidget(widget)
         window.files.told.connect(self.tell)
         document.changed.connect(self._refresh)
