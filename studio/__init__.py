@@ -1,3 +1,22 @@
-"""Partition Studio. The command line and the file formats are its public interface; the modules are private."""
+"""Partition Studio. The names in `__all__` are its Python API, and every module under it is private."""
 
-__version__ = "0.1.0"
+from typing import TYPE_CHECKING
+
+from studio.version import __version__
+
+if TYPE_CHECKING:
+    from studio.api import InputError, Project, Result, evaluate, export, load, partition, to_networkx
+
+__all__ = ["InputError", "Project", "Result", "__version__", "evaluate", "export", "load", "partition", "to_networkx"]
+
+if not TYPE_CHECKING:  # Loaded at first use, since every start of the program comes through here.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'studio' has no attribute '{name}'")
+        from studio import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return __all__

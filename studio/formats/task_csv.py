@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,26 +12,20 @@ from studio.model.result import Result
 COLUMNS = ("op", "kind", "device", "stream", "microbatch", "start_us", "end_us", "bytes")
 
 
-def dump(result: Result) -> bytes:
+def rows(result: Result) -> Iterator[tuple[str, str, str, str, int, float, float, int]]:
     """In order of start. A direct transfer is one row, on its sender."""
-    timeline, tasks = result.timeline, result.timeline.tasks
-    rows = timeline.order[np.argsort(timeline.start[timeline.order], kind="stable")]
-    devices = [as_text(device.name) for device in result.project.cluster.devices]
+    timeline, tasks, devices = result.timeline, result.timeline.tasks, result.project.cluster.devices
+    order = timeline.order[np.argsort(timeline.start[timeline.order], kind="stable")]
+    columns = (tasks.stream, tasks.microbatch, timeline.start, timeline.end, tasks.bytes)
+    for task, stream, *figures in zip(order.tolist(), *(column[order].tolist() for column in columns), strict=True):
+        device, slot = divmod(stream, len(tasks.slots))
+        yield result.task_name(task), result.task_kind(task), devices[device].name, tasks.slots[slot], *figures
+
+
+def dump(result: Result) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(COLUMNS)
-    columns = (
-        rows,
-        tasks.stream[rows],
-        tasks.microbatch[rows],
-        timeline.start[rows],
-        timeline.end[rows],
-        tasks.bytes[rows],
-    )
-    for task, stream, microbatch, start, end, size in zip(*(column.tolist() for column in columns), strict=True):
-        device, slot = divmod(stream, len(tasks.slots))
-        names = as_text(result.task_name(task)), as_text(result.task_kind(task))
-        writer.writerow(
-            (*names, devices[device], as_text(tasks.slots[slot]), microbatch, round(start, 6), round(end, 6), size)
-        )
+    for *names, microbatch, start, end, size in rows(result):
+        writer.writerow((*(as_text(str(name)) for name in names), microbatch, round(start, 6), round(end, 6), size))
     return text.getvalue().encode("utf-8-sig")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QSize
 from PySide6.QtWidgets import QMessageBox
 
-from studio import __version__
 from studio.ui.commands.records import Command, Entry, always
 from studio.ui.dialogs.asking import ask
 from studio.ui.shell.catalogue import Listed, catalogue
 from studio.ui.shell.icon import icon
 from studio.ui.shell.palette import Palette
 from studio.ui.shell.sheet import Sheet
+from studio.version import __version__
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow

@@ -1,0 +1,82 @@
+"""Handles on a project and a result. They show little, so that what lies behind them is free to change."""
+
+from typing import Any
+
+from studio.formats import task_csv
+from studio.model import result as evaluated
+from studio.model.errors import counted
+from studio.workflow import report
+from studio.workflow.opening import Opened
+
+
+class Project:
+    """A model with its devices, plan, profile and settings. It never changes: each function returns a new one."""
+
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """Their names, in a topological order."""
+        return self._opened.project.graph.names
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """Their names. Reports and plans give a device as its position here."""
+        return tuple(device.name for device in self._opened.project.cluster.devices)
+
+    def __repr__(self) -> str:
+        project = self._opened.project
+        counts = {"op": project.graph, "partition": project.plan.partitions, "device": project.cluster.devices}
+        return f"<Project {project.graph.name}: {', '.join(counted(len(of), noun) for noun, of in counts.items())}>"
+
+
+class Result:
+    """A simulated project. Its `repr` is the report that `partition-studio run` prints."""
+
+    def __init__(self, project: Project, result: evaluated.Result) -> None:
+        self._project, self._result = project, result
+        self._problems = report.problems_of(result, project._opened.failure)
+
+    @property
+    def project(self) -> Project:
+        return self._project
+
+    @property
+    def valid(self) -> bool:
+        return not self._problems
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why the plan is invalid."""
+        return tuple(problem.message for problem in self._problems)
+
+    @property
+    def makespan_us(self) -> float:
+        """The time until all microbatches are done."""
+        return float(self._result.makespan_us)
+
+    @property
+    def latency_us(self) -> float:
+        """The time until the first is done."""
+        return float(self._result.latency_us)
+
+    @property
+    def bottleneck_us(self) -> float:
+        """The busiest stream's time for one microbatch."""
+        return float(self._result.bottleneck_us)
+
+    @property
+    def throughput_per_s(self) -> float:
+        return float(self._result.throughput)
+
+    def report(self) -> dict[str, Any]:
+        """What `partition-studio run --json` prints."""
+        return report.as_json(self._result, self._problems, [*self._project._opened.notes, *self._result.warnings])
+
+    def tasks(self) -> list[dict[str, Any]]:
+        """The timeline in order of start, with the columns of the task CSV."""
+        return [dict(zip(task_csv.COLUMNS, row, strict=True)) for row in task_csv.rows(self._result)]
+
+    def __repr__(self) -> str:
+        return report.as_text(self._result, self._problems)
