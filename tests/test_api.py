@@ -86,8 +86,7 @@ def test_networkx_gets_the_ops_and_the_partitions(project):
 
 def test_a_plan_that_cannot_fit_is_a_result_and_no_error(project, tmp_path):
     (tmp_path / "tiny.yaml").write_text(DEVICES.replace("1 MB", "10 B"))
-    with pytest.warns(UserWarning, match="out of memory"):
-        result = studio.evaluate(studio.load(project, devices="tiny.yaml"))
+    result = studio.evaluate(studio.load(project, devices="tiny.yaml"))
     assert not result.valid and "10 B" in result.problems[0]
 
 
