@@ -2,7 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from studio.ui.commands import comparing, devices, editing, files, helping, partitioning, scheduling, tracing, viewing
+from studio.ui.commands import (
+    comparing,
+    devices,
+    editing,
+    explaining,
+    files,
+    helping,
+    partitioning,
+    scheduling,
+    tracing,
+    viewing,
+)
 from studio.ui.commands.records import Entry, unless_trace
 
 if TYPE_CHECKING:
@@ -20,6 +31,7 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
         "&Trace": tracing.entries(window),
         "&Devices": unless_trace(devices.entries(window)),
         "&Compare": comparing.entries(window),
+        "E&xplain": explaining.entries(window),
         "&View": viewing.entries(window),
         "&Help": helping.entries(window),
     }
@@ -28,8 +40,8 @@ def menus(window: "MainWindow") -> dict[str, list[Entry]]:
 def for_selection(window: "MainWindow") -> list[Entry]:
     """The context menu."""
     if window.document.is_trace:
-        return tracing.for_selection(window)
+        return [*tracing.for_selection(window), None, explaining.why(window)]
     if window.document.selection.device >= 0:
         return [*devices.for_chosen(window, " Device"), None, *editing.moves(window)]
     along = [None, *scheduling.for_task(window.document)] if window.document.selection.task >= 0 else []
-    return [*editing.moves(window), *along, None, *partitioning.for_selection(window)]
+    return [*editing.moves(window), *along, None, *partitioning.for_selection(window), None, explaining.why(window)]

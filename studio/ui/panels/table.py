@@ -6,6 +6,8 @@ from studio.ui.commands.partitioning import ask_strategy
 from studio.ui.compare.panel import ComparePanel
 from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
+from studio.ui.explain.panel import WhyPanel
+from studio.ui.ops.panel import OpsPanel
 from studio.ui.panels.devices import DevicesPanel
 from studio.ui.panels.inspector import Inspector
 from studio.ui.panels.partition_log import PartitionLog
@@ -29,6 +31,15 @@ PANELS = (
     Panel(
         "graph", "Graph", MIDDLE, lambda it: DagView(it.document, it.dragging), keys="Ctrl+1", has_selection_menu=True
     ),
+    Panel(
+        "ops",
+        "Ops",
+        MIDDLE,
+        lambda it: OpsPanel(it.document, it.dragging, it.timeline),
+        BOTH,
+        "Ctrl+Shift+O",
+        has_selection_menu=True,
+    ),
     Panel("devices", "Devices", MIDDLE, lambda it: DevicesPanel(it.document), keys="Ctrl+2"),
     Panel("log", "Partitions", MIDDLE, lambda it: PartitionLog(it.document), keys="Ctrl+7", has_selection_menu=True),
     Panel("schedule", "Schedule", MIDDLE, lambda it: SchedulePanel(it.document, it.optimising), keys="Ctrl+9"),
@@ -37,4 +48,5 @@ PANELS = (
     Panel("welcome", "Welcome", MIDDLE, Welcome, tuple(Mode)),
     Panel("settings", "Settings", RIGHT, lambda it: SettingsPanel(it.document), keys="Ctrl+5"),
     Panel("inspector", "Inspector", RIGHT, lambda it: Inspector(it.document), BOTH, "Ctrl+6"),
+    Panel("why", "Why", RIGHT, lambda it: WhyPanel(it.document, it.timeline), BOTH, "Ctrl+Shift+Y"),
 )

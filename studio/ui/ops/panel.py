@@ -1,0 +1,155 @@
+"""The Ops panel: a filter, the totals of what it leaves, and the table."""
+
+from dataclasses import replace
+
+from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QApplication, QHBoxLayout, QLineEdit, QSizePolicy, QToolButton, QVBoxLayout, QWidget
+
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.drag import Dragging
+from studio.ui.ops.columns import Figures, OpTable
+from studio.ui.ops.query import Query, Rows, as_text
+from studio.ui.ops.view import OpView
+from studio.ui.panels.when_shown import WhenShown
+from studio.ui.text import plain_label, sentence, set_color, tooltip
+from studio.ui.timeline.view import TimelineView
+from studio.ui.worker import Worker
+
+_HELP = (
+    "All words must match. A column's name narrows one down: kind:matmul|conv, device=gpu1, shape:128x768, time>1ms, "
+    "share>=1%, weights>10MiB. A minus sign leaves out, and quotes keep spaces. Enter selects all that is shown."
+)
+
+
+class OpsPanel(QWidget):
+    def __init__(self, document: Document, dragging: Dragging, timeline: TimelineView) -> None:
+        super().__init__()
+        self.worker, self.copier = Worker(self), Worker(self)
+        self.view = OpView(document, dragging)
+        self.filter = QLineEdit(placeholderText="Filter: attn kind:matmul time>1ms", clearButtonEnabled=True)
+        self.summary = plain_label()
+        self._document, self._query = document, Query()
+        self._table: OpTable | None = None
+        self._selects_next = False
+        self._arrange()
+        header = self.view.horizontalHeader()
+        header.sectionClicked.connect(self._sort_by)
+        self.filter.textChanged.connect(lambda text: self._ask(replace(self._query, text=text)))
+        self.filter.returnPressed.connect(self._select_shown)
+        self.filter.installEventFilter(self)
+        self.view.copy_wanted.connect(self.copy)
+        self.view.opened.connect(timeline.focus_selection)
+        document.opened.connect(self._start_afresh)
+        document.changed.connect(self._drop_other_ops)
+        self._refreshing = WhenShown(self, self._refresh, document.changed)
+        WhenShown(self, self.view.reveal_selection, document.selection_changed)
+
+    def start_search(self) -> None:
+        self.filter.setFocus()
+        self.filter.selectAll()
+
+    def copy(self) -> None:
+        """The selected rows, or with none all that are shown."""
+        if rows := self.view.ops.rows:
+            chosen = rows.ops[self._document.selection.mask(len(rows.row_of))[rows.ops]]
+            ops = chosen if len(chosen) else rows.ops
+            self.copier.submit(lambda: as_text(rows.table, ops), QApplication.clipboard().setText, self._tell_failure)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """From the filter, Down goes into the table, and Esc clears the text before it clears the selection."""
+        if not isinstance(event, QKeyEvent) or event.type() == QEvent.Type.KeyRelease:
+            return False
+        clears = event.key() == Qt.Key.Key_Escape and bool(self.filter.text())
+        if not clears and event.key() != Qt.Key.Key_Down:
+            return False
+        event.accept()
+        if event.type() == QEvent.Type.KeyPress and clears:
+            self.filter.clear()
+        elif event.type() == QEvent.Type.KeyPress:
+            self.view.setFocus()
+            self.view.go_to(0)
+        return True
+
+    def _arrange(self) -> None:
+        self.filter.setAccessibleName("Filter ops")
+        self.filter.setToolTip(tooltip(_HELP))
+        self.filter.setMaximumWidth(340)
+        self.summary.setFont(theme.font(11))
+        self.summary.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        copy = QToolButton(text="Copy", autoRaise=True, font=theme.font(11))
+        copy.setToolTip("Copy the selected rows, or all that are shown, for a spreadsheet (Ctrl+C)")
+        copy.clicked.connect(self.copy)
+        top = QHBoxLayout()
+        top.setContentsMargins(4, 3, 4, 3)
+        top.setSpacing(8)
+        top.addWidget(self.filter, 2)
+        top.addWidget(self.summary, 3)
+        top.addWidget(copy)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(top)
+        column.addWidget(self.view)
+        self.setFocusProxy(self.view)
+
+    def _start_afresh(self) -> None:
+        self._query = Query()
+        self.filter.clear()
+
+    def _drop_other_ops(self) -> None:
+        """Rows may lag behind an edit for a moment, but never stand for ops that are gone."""
+        result = self._document.result
+        self.worker.drop_pending()
+        if self._table and result and self._table.result.project.graph.names is not result.project.graph.names:
+            self._table = None
+            self.view.show_rows(None, keep_place=False)
+            self.summary.clear()
+
+    def _sort_by(self, section: int) -> None:
+        """Figures go from the largest and words from A; a second click turns that round, and a third ends it."""
+        column, query = self.view.ops.columns[section], self._query
+        first = isinstance(column.cells, Figures) and column.key != "start"
+        if query.sorted_by != column.key:
+            self._ask(replace(query, sorted_by=column.key, descending=first))
+        else:
+            self._ask(replace(query, descending=not first) if query.descending == first else Query(query.text))
+
+    def _ask(self, query: Query) -> None:
+        self._query, self._selects_next = query, False
+        self._refreshing.request()
+
+    def _refresh(self) -> None:
+        result, table, query = self._document.result, self._table, self._query
+        if result:
+            self.worker.drop_pending()
+            self.worker.submit(
+                lambda: Rows.of(table if table and table.result is result else OpTable.of(result), query),
+                self._show,
+                self._tell_failure,
+            )
+
+    def _show(self, rows: Rows) -> None:
+        before, self._table = self.view.ops.rows, rows.table
+        self.view.show_rows(rows, keep_place=before is not None and before.query == rows.query)
+        if before is None or (before.query.text and not rows.query.text):
+            self.view.reveal_selection()
+        keys, header = [column.key for column in rows.table.columns], self.view.horizontalHeader()
+        order = Qt.SortOrder.DescendingOrder if rows.query.descending else Qt.SortOrder.AscendingOrder
+        header.setSortIndicatorShown(rows.query.sorted_by in keys)
+        header.setSortIndicator(keys.index(rows.query.sorted_by) if rows.query.sorted_by in keys else -1, order)
+        self.summary.setText(sentence(rows.complaint) or rows.summary)
+        self.summary.setToolTip(tooltip(self.summary.text()))
+        set_color(self.summary, theme.now().bad if rows.complaint else theme.now().muted)
+        if self._selects_next:
+            self._select_shown()
+
+    def _select_shown(self) -> None:
+        self._selects_next = self.worker.busy
+        if not self._selects_next:
+            self.view.select_shown()
+            self.view.setFocus()
+
+    def _tell_failure(self, why: str) -> None:
+        self._document.failed.emit(f"Listing the ops failed: {why}")

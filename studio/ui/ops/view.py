@@ -1,0 +1,226 @@
+"""The table itself: selecting with the mouse and the keys, and dragging."""
+
+import numpy as np
+from PySide6.QtCore import QEvent, QItemSelectionModel, Qt, Signal
+from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QKeySequence, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QFrame, QHeaderView, QTableView
+
+from studio.model.arrays import NONE
+from studio.ui import theme
+from studio.ui.document import Document
+from studio.ui.drag import ADDING_KEYS, Dragging, Grip
+from studio.ui.ops.model import CellPainter, OpModel
+from studio.ui.ops.query import Rows
+from studio.ui.selection import Selection
+
+ROW_HEIGHT = 18
+_SHIFT = Qt.KeyboardModifier.ShiftModifier
+_Key, _Standard = Qt.Key, QKeySequence.StandardKey
+_NO_MATCH = "No op matches. All words must match; try kind:matmul, device:gpu0, time>1ms or -bias."
+
+
+class OpView(QTableView):
+    copy_wanted = Signal()
+    opened = Signal()
+    """The user wants to see the selection on the timeline."""
+
+    def __init__(self, document: Document, dragging: Dragging) -> None:
+        super().__init__()
+        self.ops = OpModel(self)
+        self._document, self._grip = document, Grip(document, dragging)
+        self._anchor = self._current = NONE
+        """Ops and not rows, so that they outlast a sort."""
+        self._is_selecting = False
+        self._widths: dict[str, int] = {}
+        self._is_fitting = False
+        self.setModel(self.ops)
+        self.setItemDelegate(CellPainter(self, self.ops, document))
+        self.setAccessibleName("Ops")
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setShowGrid(False)
+        self.setTabKeyNavigation(False)
+        self.setAutoScroll(False)
+        self.setSelectionMode(QTableView.SelectionMode.NoSelection)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        down, across = self.verticalHeader(), self.horizontalHeader()
+        down.hide()
+        down.setMinimumSectionSize(ROW_HEIGHT)
+        down.setDefaultSectionSize(ROW_HEIGHT)
+        down.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        across.setFont(theme.font(11))
+        across.setHighlightSections(False)
+        across.setSectionsMovable(True)
+        across.sectionResized.connect(self._keep_width)
+        document.marks_changed.connect(self.viewport().update)
+
+    def show_rows(self, rows: Rows | None, keep_place: bool) -> None:
+        scrolled = self.verticalScrollBar().value() if keep_place else 0
+        self._is_fitting = True
+        if self.ops.show_rows(rows):
+            self._fit_columns()
+            self.updateGeometries()
+        self._is_fitting = False
+        if rows is None:
+            self._anchor = self._current = NONE
+        self.verticalScrollBar().setValue(scrolled)
+        self._set_current(self._row_of(self._current))
+        self.viewport().update()
+
+    def reveal_selection(self) -> None:
+        """Scrolls to the first selected row, unless one is in sight or the selection was made here."""
+        rows = self.ops.rows
+        if rows is None or self._is_selecting or len(self._document.marks) != len(rows.row_of):
+            return
+        chosen = rows.row_of[self._document.selection.ops]
+        chosen, top = chosen[chosen != NONE], self.verticalScrollBar().value()
+        in_sight = chosen[(chosen >= top) & (chosen < top + self._page)]
+        if len(chosen) and self._row_of(self._current) not in in_sight:
+            row = int((in_sight if len(in_sight) else chosen).min())
+            self._set_current(row)
+            self._anchor = self._current
+            if not len(in_sight):
+                self.verticalScrollBar().setValue(row - self._page // 3)
+
+    def select_shown(self) -> None:
+        if self.ops.rows:
+            self._select(Selection(np.sort(self.ops.rows.ops)))
+
+    def go_to(self, row: int, keys: Qt.KeyboardModifier = Qt.KeyboardModifier.NoModifier) -> None:
+        """As a key does. With Ctrl, only the cursor moves."""
+        if count := self.ops.rowCount():
+            row, bar = min(max(row, 0), count - 1), self.verticalScrollBar()
+            self._set_current(row)
+            bar.setValue(min(max(bar.value(), row - self._page + 1), row))
+            if keys & _SHIFT:
+                self._select_range(row, adding=False)
+            elif not keys & ADDING_KEYS:
+                self._anchor = self._current
+                self._select(self._selection_of(row))
+
+    def event(self, event: QEvent) -> bool:
+        """Select All is the window's, but here it means the rows that the filter leaves."""
+        if (
+            isinstance(event, QKeyEvent)
+            and event.type() == QEvent.Type.ShortcutOverride
+            and (event.matches(_Standard.SelectAll) or event.matches(_Standard.Copy))
+        ):
+            event.accept()
+            return True
+        return super().event(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        row, key = self.currentIndex().row(), event.key()
+        moves: dict[int, int] = {
+            _Key.Key_Up: row - 1,
+            _Key.Key_Down: row + 1,
+            _Key.Key_PageUp: row - self._page,
+            _Key.Key_PageDown: row + self._page,
+            _Key.Key_Home: 0,
+            _Key.Key_End: self.ops.rowCount(),
+        }
+        if event.matches(_Standard.SelectAll):
+            self.select_shown()
+        elif event.matches(_Standard.Copy):
+            self.copy_wanted.emit()
+        elif key in moves:
+            self.go_to(moves[key], event.modifiers())
+        elif key in (_Key.Key_Left, _Key.Key_Right):
+            bar = self.horizontalScrollBar()
+            bar.setValue(bar.value() + bar.singleStep() * (1 if key == _Key.Key_Right else -1))
+        elif key == _Key.Key_Space and row >= 0:
+            self._select(self._document.selection.toggled(self._selection_of(row)))
+        elif key in (_Key.Key_Return, _Key.Key_Enter):
+            self.opened.emit()
+        else:
+            event.ignore()
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        row = self.rowAt(int(event.position().y()))
+        if event.button() != Qt.MouseButton.LeftButton:
+            return
+        if row < 0:
+            self._select(Selection())
+        elif event.modifiers() & _SHIFT:
+            self._set_current(row)
+            self._select_range(row, adding=bool(event.modifiers() & ADDING_KEYS))
+        else:
+            self._set_current(row)
+            self._anchor, self._is_selecting = self._current, True
+            self._grip.press(event, self._selection_of(row))
+            self._is_selecting = False
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self._grip.move(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self._grip.release()
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.mousePressEvent(event)
+        if event.button() == Qt.MouseButton.LeftButton and not event.modifiers():
+            self.opened.emit()
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if event.reason() == QContextMenuEvent.Reason.Mouse and (row := self.rowAt(event.pos().y())) >= 0:
+            self._grip.point_at(self._selection_of(row))
+        event.ignore()  # The window has the menu.
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fit_columns()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self.ops.rows and not self.ops.rowCount():
+            with QPainter(self.viewport()) as painter:
+                painter.setPen(theme.now().muted)
+                flags = Qt.AlignmentFlag.AlignCenter.value | Qt.TextFlag.TextWordWrap.value
+                painter.drawText(self.viewport().rect(), flags, _NO_MATCH)
+
+    @property
+    def _page(self) -> int:
+        return max(self.viewport().height() // ROW_HEIGHT, 1)
+
+    def _row_of(self, op: int) -> int:
+        rows = self.ops.rows
+        return int(rows.row_of[op]) if rows and 0 <= op < len(rows.row_of) else NONE
+
+    def _set_current(self, row: int) -> None:
+        if self.ops.rows and row != NONE:
+            self._current = int(self.ops.rows.ops[row])
+        self.selectionModel().setCurrentIndex(self.ops.index(row, 0), QItemSelectionModel.SelectionFlag.NoUpdate)
+
+    def _selection_of(self, row: int) -> Selection:
+        """An op of a trace is one task. An op of a plan stands for all its tasks, which move together."""
+        rows = self.ops.rows
+        assert rows
+        op, result = int(rows.ops[row]), rows.table.result
+        is_task = self._document.is_trace and result is self._document.result
+        return Selection(np.array([op]), int(rows.table.first_task[op]) if is_task else NONE)
+
+    def _select_range(self, row: int, adding: bool) -> None:
+        assert self.ops.rows
+        if (anchor := self._row_of(self._anchor)) == NONE:
+            anchor, self._anchor = row, self._current
+        chosen = self._document.selection.mask(len(self.ops.rows.row_of)) & adding
+        chosen[self.ops.rows.ops[min(anchor, row) : max(anchor, row) + 1]] = True
+        self._select(Selection(np.flatnonzero(chosen)))
+
+    def _select(self, selection: Selection) -> None:
+        self._is_selecting = True
+        self._document.select(selection)
+        self._is_selecting = False
+
+    def _fit_columns(self) -> None:
+        """The name takes any room that is left, until the user has given it a width."""
+        columns, was_fitting, self._is_fitting = self.ops.columns, self._is_fitting, True
+        widths = [self._widths.get(column.key, column.width) for column in columns]
+        if columns and "name" not in self._widths:
+            widths[0] += max(self.viewport().width() - sum(widths), 0)
+        for section, width in enumerate(widths):
+            self.setColumnWidth(section, width)
+        self._is_fitting = was_fitting
+
+    def _keep_width(self, section: int, before: int, width: int) -> None:
+        if not self._is_fitting and section < len(self.ops.columns):
+            self._widths[self.ops.columns[section].key] = width
