@@ -74,7 +74,7 @@ FILE_EXPORTS = (
     Export(".studio", "Project", lambda result, path, notes, module_root="": project_file.save(result.project, path)),
 )
 
-IMAGE_SUFFIXES = (".png", ".svg", ".pdf", ".dag.png", ".dag.svg", ".dag.pdf")
+IMAGE_SUFFIXES = tuple(f"{kind}.{form}" for kind in ("", ".dag", ".compare") for form in ("png", "svg", "pdf"))
 """These are painted by `studio.ui.images`, so that Qt is loaded only for them."""
 
 SUFFIXES = (*IMAGE_SUFFIXES, *(export.suffix for export in FILE_EXPORTS))

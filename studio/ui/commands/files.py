@@ -4,12 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from studio.ui.commands import measuring
+from studio.ui.commands import images, measuring
 from studio.ui.commands.records import Command, Entry, Submenu, always, has_plan
 from studio.ui.dialogs.folders import folder_to_use
 from studio.ui.dialogs.template import TemplateDialog
 from studio.ui.document import Document
-from studio.ui.images import export_image
 from studio.ui.shell.habits import describe
 from studio.ui.text import menu_text
 from studio.workflow.examples import EXAMPLES
@@ -18,8 +17,6 @@ from studio.workflow.opening import Request
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
-
-IMAGE_KINDS = {".png": "PNG image", ".svg": "SVG drawing", ".pdf": "PDF document"}
 
 
 def entries(window: "MainWindow") -> list[Entry]:
@@ -40,8 +37,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("&Save", files.save, "Ctrl+S"),
         Command("Save &As…", files.save_as, "Ctrl+Shift+S"),
         None,
-        Command("&Export Timeline…", partial(_export_timeline, window), "Ctrl+E"),
-        Command("Export Partition &Graph…", partial(_export_dag, window), "Ctrl+Shift+E", has_plan),
+        *images.entries(window),
         Command("Export ONNX P&ieces…", partial(_export_pieces, window), enabled=has_plan),
         Submenu("Export &Data", lambda: data),
         None,
@@ -89,18 +85,3 @@ def _export_pieces(window: "MainWindow") -> None:
     folder_to_use(
         window, "Folder for the pieces and their manifest", partial(window.files.export_to, write=export_pieces)
     )
-
-
-def _export_timeline(window: "MainWindow") -> None:
-    coloring = window.document.snapshot.coloring if window.document.snapshot else None
-    memory, hosts = window.timeline.memory, window.timeline.hosts
-    window.files.export(
-        "Export the timeline",
-        IMAGE_KINDS,
-        lambda result, path, _: export_image(result, path, coloring=coloring, memory=memory, hosts=hosts),
-    )
-
-
-def _export_dag(window: "MainWindow") -> None:
-    kinds, state = {f".dag{suffix}": kind for suffix, kind in IMAGE_KINDS.items()}, window.dag.state
-    window.files.export("Export the partition graph", kinds, lambda result, path, _: export_image(result, path, state))

@@ -17,11 +17,11 @@ from studio.model.arrays import NONE
 from studio.model.errors import InputError
 from studio.model.project import Project
 from studio.model.result import Result
-from studio.ui.commands.files import IMAGE_KINDS
 from studio.ui.commands.records import Command, Entry, has_ops
 from studio.ui.dialogs.partition import PartitionDialog
 from studio.ui.dialogs.strategy import StrategyDialog
 from studio.ui.document import Document
+from studio.ui.images.encoding import IMAGE_KINDS
 from studio.ui.partition_image import export_partition_image
 from studio.ui.selection import Selection
 from studio.workflow.exports import export_partition_dot

@@ -1,6 +1,6 @@
 """Two results on one time axis: where their lanes lie. A lane is one device of one result."""
 
-from collections.abc import Collection
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -9,8 +9,8 @@ from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.rows import Row, RowKind
 
 RULER_HEIGHT = 20
-HEADING_HEIGHT = 16
-_LEAST_HEIGHT, _MOST_HEIGHT, _PAIR_GAP = 14, 44, 4
+HEADING_HEIGHT = 15
+_LEAST_HEIGHT, _MOST_HEIGHT, _PAIR_GAP = 11, 44, 3
 _LONGEST_NAME = 110
 
 
@@ -67,20 +67,22 @@ def device_name(chart: Chart, device: int) -> str:
     return chart.result.project.cluster.devices[device].name
 
 
-def lay_out(sides: tuple[Side, ...], room: float, by_device: bool, only: Collection[int] | None = None) -> Lanes:
+def lay_out(sides: tuple[Side, ...], room: float, by_device: bool, only: Sequence[Container[int]] = ()) -> Lanes:
     """One result above the other, or else each device's lanes together. They grow to fill `room`, within reason."""
-    shown = [[(side, device) for device in side.chart.devices if only is None or device in only] for side in sides]
+    kept = zip(sides, only or [side.chart.devices for side in sides], strict=True)
+    shown = [[(side, device) for device in side.chart.devices if device in chosen] for side, chosen in kept]
     paired = [[each for each in pair if each] for pair in zip_longest(*shown)]
-    groups, between = (paired, _PAIR_GAP) if by_device else (shown, HEADING_HEIGHT)
+    is_stacked, by_device = len(sides) > 1 and not by_device, len(sides) > 1 and by_device
+    groups, between = (shown, HEADING_HEIGHT) if is_stacked else (paired, _PAIR_GAP)
     count = max(sum(map(len, groups)), 1)
     height = int(min(max((room - 2 - between * len(groups)) / count, _LEAST_HEIGHT), _MOST_HEIGHT))
     lanes, headings, y = [], [], 0
     for position, group in enumerate(groups):
-        headings += [] if by_device else [(sides[position], y)]
+        headings += [(sides[position], y)] if is_stacked else []
         y += between
         for side, device in group:
             lanes.append(Lane(side, device, y, height))
             y += height
     names = int(min(max((width_of(lane.name) for lane in lanes), default=0), _LONGEST_NAME)) + 2
     titles = int(min(max(width_of(side.title, 10) for side in sides), _LONGEST_NAME)) + 10 if by_device else 0
-    return Lanes(sides, tuple(lanes), tuple(headings), names, names + titles + 12)
+    return Lanes(sides, tuple(lanes), tuple(headings), names, names + titles + 9)

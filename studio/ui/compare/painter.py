@@ -40,10 +40,11 @@ class ComparisonPainter:
             self.painter.drawLine(self._upright(time_us, top, bottom))
         for side, y in self.lanes.headings:
             self._heading(side, y)
+        kind = computing_kind(self.lanes, self.scale)
         for lane in self.lanes.lanes:
             if self._y(lane.top) < bottom and lane.top + lane.height > self.scroll:
-                self._lane(lane)
-        for side in self.lanes.sides:
+                self._lane(lane, kind)
+        for side in self.lanes.sides if len(self.lanes.sides) > 1 else ():
             self._end(side, top, bottom)
         self._ruler(ticks)
 
@@ -69,19 +70,19 @@ class ComparisonPainter:
             draw_text(self.painter, QRectF(left, box.top(), width, box.height()), text, color, bold=bold)
             left += width + 9
 
-    def _lane(self, lane: Lane) -> None:
+    def _lane(self, lane: Lane, kind: RowKind) -> None:
         lanes, top = self.lanes, self._y(lane.top)
         is_pale = lane.side.is_baseline and not lanes.headings
         caption = QRectF(self.area.left() + 4, top, lanes.name_width, lane.height - 1)
         above = lanes.at(lane.top - 1)
         if lanes.headings or above is None or above.name != lane.name:
-            draw_text(self.painter, caption, lane.name, theme.now().ink)
-        if not lanes.headings:
+            draw_text(self.painter, caption, lane.name, theme.now().ink, pixels=11 if lane.height > 13 else 10)
+        if not lanes.headings and len(lanes.sides) > 1:
             caption.setLeft(caption.right() + 6)
             caption.setRight(self.scale.left - 5)
             draw_text(self.painter, caption, lane.side.title, theme.now().muted, 1, 10)
         talking = talking_height(lane)
-        for row in computing_rows(lane, self.scale):
+        for row in lane.rows(kind):
             self._row(lane, row, top, lane.height - talking - 1, is_pale)
         for row in lane.rows(RowKind.COMMUNICATION):
             self._row(lane, row, top + lane.height - talking - 1, talking, is_pale)
@@ -100,7 +101,7 @@ class ComparisonPainter:
             self.painter.setBrush(fills[color])
             edges = zip(same.left.tolist(), same.right.tolist(), strict=True)
             self.painter.drawRects([QRectF(left, top, right - left, height) for left, right in edges])
-        roomy = bars.where((bars.right - bars.left >= _LABEL_FROM) & (height >= 10))
+        roomy = bars.where((bars.right - bars.left >= _LABEL_FROM) & (height >= 9))
         for bar, left, right in zip(roomy.index.tolist(), roomy.left.tolist(), roomy.right.tolist(), strict=True):
             if label := first_to_fit(lane.side.chart.labels(row, bar), right - left - 4, 10):
                 ink = theme.readable_on(fills[int(row.color[bar])])
@@ -128,12 +129,13 @@ class ComparisonPainter:
 def talking_height(lane: Lane) -> int:
     """Of the strip of communication at its foot. Where a rank stands for many, that is half the story."""
     chart = lane.side.chart
-    return max(round(lane.height * (0.4 if chart.ranks or chart.trace else 0.22)), 3)
+    return max(round(lane.height * (0.4 if chart.ranks or chart.trace else 0.2)), 2)
 
 
-def computing_rows(lane: Lane, scale: TimeScale) -> list[Row]:
-    """Whole visits of a partition, until there is room for their ops or the colours differ within one."""
-    ops, visits = lane.rows(RowKind.OPS), lane.rows(RowKind.PARTITIONS)
-    in_sight = sum(int(np.searchsorted(row.start, scale.end) - np.searchsorted(row.end, scale.start)) for row in ops)
-    is_crowded = in_sight * _PIXELS_TO_AN_OP > scale.width
-    return visits if visits and is_crowded and lane.side.chart.coloring in ("partition", "microbatch") else ops
+def computing_kind(lanes: Lanes, scale: TimeScale) -> RowKind:
+    """Whole visits of partitions, until there is room for their ops or the colours differ within one."""
+    if any(side.chart.coloring not in ("partition", "microbatch") for side in lanes.sides):
+        return RowKind.OPS
+    rows = (row for lane in lanes.lanes for row in lane.rows(RowKind.OPS))
+    in_sight = (int(np.searchsorted(row.start, scale.end) - np.searchsorted(row.end, scale.start)) for row in rows)
+    return RowKind.PARTITIONS if max(in_sight, default=0) * _PIXELS_TO_AN_OP > scale.width else RowKind.OPS

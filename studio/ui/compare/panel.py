@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt
-from PySide6.QtGui import QContextMenuEvent, QHideEvent, QKeyEvent, QShowEvent
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QMenu, QSizePolicy, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtGui import QContextMenuEvent, QHideEvent, QKeyEvent, QResizeEvent, QShowEvent
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QMenu, QToolButton, QVBoxLayout, QWidget
 
 from studio.model.scenario import Scenario
 from studio.ui import theme
@@ -43,6 +43,7 @@ class ComparePanel(QWidget):
         self.table.installEventFilter(self)
         self.table.itemSelectionChanged.connect(self._enable_buttons)
         self.table.itemDoubleClicked.connect(lambda: self._on_chosen("Switch to"))
+        self.table.horizontalScrollBar().rangeChanged.connect(self._share_height)
         self.by_device.toggled.connect(self.view.arrange)
         document.opened.connect(self.view.fit)
         for signal in (document.changed, self.comparer.changed):
@@ -55,6 +56,9 @@ class ComparePanel(QWidget):
 
     def hideEvent(self, event: QHideEvent) -> None:
         self.comparer.watch(False)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._share_height()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """The table's keys come before the window's shortcuts."""
@@ -95,7 +99,6 @@ class ComparePanel(QWidget):
         row.addWidget(self.by_device)
         self.by_device.setFont(theme.font(11))
         self.by_device.setToolTip("Put each device's two lanes together.")
-        self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(0)
@@ -107,6 +110,9 @@ class ComparePanel(QWidget):
     def minimumSizeHint(self) -> QSize:
         """Hidden behind another tab, it must not hold that one's size."""
         return QSize(200, 100)
+
+    def _share_height(self) -> None:
+        self.table.fit_height(self.height() * (0.4 if self.comparer.baseline_name else 0.7))
 
     def _on_chosen(self, title: str) -> None:
         if (name := self.table.chosen) is not None:
@@ -125,6 +131,7 @@ class ComparePanel(QWidget):
         self._entries = {name: entry for name, entry in lines if isinstance(entry, Entry)}
         current = Entry(CURRENT, Outcome.of(snapshot.result), self.comparer.baseline)
         self.table.show_lines([(None, current), *lines], project.baseline, scenarios.shown(project))
+        self._share_height()
         self._enable_buttons()
         self._refresh_view()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, Qt
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidgetItem
 
@@ -14,7 +14,7 @@ from studio.workflow.comparison.figures import Figure
 from studio.workflow.comparison.table import CURRENT, Entry, columns_of
 
 _NAME, _CHANGE = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
-_CHANGE_WIDTH, _WIDEST_NAME, _MOST_ROWS_IN_SIGHT = 50, 170, 6
+_CHANGE_WIDTH, _WIDEST_NAME = 54, 170
 _Index = QModelIndex | QPersistentModelIndex
 
 Line = tuple[str | None, Entry | str]
@@ -29,7 +29,7 @@ class _FigureCells(QStyledItemDelegate):
         if change := index.data(_CHANGE):
             box = QRectF(option.rect)
             painter.save()
-            draw_text(painter, box.adjusted(box.width() - _CHANGE_WIDTH, 0, 0, 0), *change(), pixels=10)
+            draw_text(painter, box.adjusted(box.width() - _CHANGE_WIDTH + 2, 0, 0, 0), *change(), pixels=10)
             painter.restore()
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: _Index) -> None:
@@ -55,10 +55,11 @@ class ScenarioTable(Listing):
             if item and name is not None and item.data(0, _NAME) == name:
                 self.setCurrentItem(item)
 
-    def sizeHint(self) -> QSize:
-        rows = min(self.topLevelItemCount(), _MOST_ROWS_IN_SIGHT)
-        slider = self.horizontalScrollBar().sizeHint().height() * self.horizontalScrollBar().isVisible()
-        return QSize(400, self.header().sizeHint().height() + rows * ROW_HEIGHT + 2 * self.frameWidth() + slider)
+    def fit_height(self, most: float) -> None:
+        """As high as its rows, or as the whole ones that go into `most`."""
+        rows = min(self.topLevelItemCount(), max(int(most) // ROW_HEIGHT - 1, 3))
+        slider = self.horizontalScrollBar().sizeHint().height() * (self.horizontalScrollBar().maximum() > 0)
+        self.setFixedHeight(self.header().sizeHint().height() + rows * ROW_HEIGHT + 2 * self.frameWidth() + slider)
 
     def show_lines(self, lines: Sequence[Line], baseline: str | None, shown: str | None) -> None:
         """`shown` is the scenario that the current state equals."""
@@ -81,7 +82,6 @@ class ScenarioTable(Listing):
         self.setColumnWidth(0, round(min(max(60, *names, 0) + 14, _WIDEST_NAME)))
         self.choose(chosen)
         self.verticalScrollBar().setValue(scroll)
-        self.updateGeometry()
 
     def _add(self, title: str, entry: Entry | str, columns: Sequence[Figure], has_changes: bool) -> QTreeWidgetItem:
         if isinstance(entry, str):

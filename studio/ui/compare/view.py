@@ -8,7 +8,7 @@ from studio.model.arrays import NONE
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.compare.lanes import RULER_HEIGHT, Lanes, Side, lay_out
-from studio.ui.compare.painter import ComparisonPainter, computing_rows, talking_height
+from studio.ui.compare.painter import ComparisonPainter, computing_kind, talking_height
 from studio.ui.text import facts_html
 from studio.ui.timeline.rows import RowKind
 from studio.ui.timeline.scale import TimeScale
@@ -119,10 +119,10 @@ class ComparisonView(QAbstractScrollArea):
     def facts_at(self, point: QPointF) -> str:
         y, scale = point.y() - RULER_HEIGHT + self.verticalScrollBar().value(), self.scale
         lane = self.lanes.at(y) if self.lanes and point.x() >= scale.left and point.y() >= RULER_HEIGHT else None
-        if lane is None:
+        if lane is None or self.lanes is None:
             return ""
         is_talking = y >= lane.top + lane.height - talking_height(lane) - 1
-        for row in lane.rows(RowKind.COMMUNICATION) if is_talking else computing_rows(lane, scale):
+        for row in lane.rows(RowKind.COMMUNICATION if is_talking else computing_kind(self.lanes, scale)):
             if (bar := row.bar_at(scale.time(point.x()), 2 * scale.us_per_pixel)) != NONE:
                 times = (("Start", row.start[bar]), ("Duration", row.end[bar] - row.start[bar]))
                 facts = [(lane.side.title, lane.name), *((name, TIME.format(time)) for name, time in times)]

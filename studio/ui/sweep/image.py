@@ -7,7 +7,7 @@ from PySide6.QtCore import QCoreApplication, QEvent, QRectF, QSize, Qt
 from PySide6.QtGui import QPainter
 
 from studio.ui import theme
-from studio.ui.images import HEADING_HEIGHT, MARGIN, Picture, write_picture
+from studio.ui.images import Picture, write_picture
 from studio.ui.sweep.plot import SweepPlot
 from studio.ui.text import draw_text
 from studio.workflow.sweep.figures import Figure
@@ -16,6 +16,7 @@ from studio.workflow.sweep.points import Point
 from studio.workflow.sweep.tables import verdict
 
 SIZE = QSize(880, 500)
+MARGIN, HEADING_HEIGHT = 12, 44
 
 
 def export_sweep_image(sweep: Sweep, points: Sequence[Point], figure: Figure, path: Path) -> None:

@@ -1,0 +1,107 @@
+"""Images from the window: it reads the views, and remembers the last choices."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject
+from PySide6.QtGui import QGuiApplication, QImage
+
+from studio.model.result import Result
+from studio.ui.compare.panel import ComparePanel
+from studio.ui.images.dialog import ImageDialog
+from studio.ui.images.encoding import IMAGE_KINDS, rendered, write_picture
+from studio.ui.images.form import VISIBLE, WHOLE, Choices, ImageForm
+from studio.ui.images.lanes import lane_names
+from studio.ui.images.page import Page
+from studio.ui.images.subject import Kind, Subject
+from studio.ui.timeline.chart import Chart
+from studio.ui.worker import Worker
+from studio.workflow.image_options import ROWS
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+Ranges = dict[Kind, dict[str, tuple[float, float] | None]]
+
+
+class Exporter(QObject):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__(window)
+        self._window, self.worker, self.choices = window, Worker(self), Choices()
+        self._last_suffix = ".png"
+
+    @classmethod
+    def of(cls, window: "MainWindow") -> "Exporter":
+        return window.findChild(cls) or cls(window)
+
+    def ask(self, kind: Kind) -> None:
+        if not (snapshot := self._window.document.snapshot):
+            return
+        chart, make = snapshot.chart, self._maker(snapshot.chart)
+        offered = replace(self.choices, kind=kind)
+        form = ImageForm(offered, self._ranges(), lane_names(chart).values(), _rows_of(chart))
+        dialog = ImageDialog(self._window, form, make, self.worker)
+        for signal in (dialog.previewed, dialog.save_wanted, dialog.copy_wanted):
+            signal.connect(self._remember)
+        dialog.save_wanted.connect(lambda choices: self._save(partial(make, choices)))
+        dialog.copy_wanted.connect(lambda choices: self._copy(partial(make, choices), choices.kind))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def copy_view(self) -> None:
+        """The view that has the focus, as far as it is in sight, in the size and the theme last chosen."""
+        if snapshot := self._window.document.snapshot:
+            by_device = self._window.panel(ComparePanel).view.by_device
+            options = replace(self.choices.options, lanes=None, rows=None, by_device=by_device)
+            choices = Choices(self._focused_kind(), VISIBLE, options)
+            self._copy(partial(self._maker(snapshot.chart), choices), choices.kind)
+
+    def _remember(self, choices: Choices) -> None:
+        self.choices = choices
+
+    def _focused_kind(self) -> Kind:
+        panel = self._window.focused_panel()
+        kind: Kind = "comparison" if isinstance(panel, ComparePanel) else "timeline"
+        kind = "graph" if panel is self._window.dag else kind
+        return kind if kind in self._ranges() else "timeline"
+
+    def _ranges(self) -> Ranges:
+        window = self._window
+        span, compared = window.timeline.span, window.panel(ComparePanel).view
+        ranges: Ranges = {"timeline": {WHOLE: None, VISIBLE: (span.start, span.end)}}
+        if window.document.planned:
+            ranges["graph"] = {WHOLE: None}
+        if window.document.snapshot and window.document.snapshot.project.baseline:
+            in_view = (compared.span.start, compared.span.end) if compared.is_zoomed else None
+            ranges["comparison"] = {WHOLE: None, VISIBLE: in_view}
+        return ranges
+
+    def _maker(self, chart: Chart) -> Callable[[Choices], Page]:
+        """For a worker: it holds the views' state as it is now, and no widget."""
+        timeline, ranges = self._window.timeline, self._ranges()
+        subject = Subject(chart, timeline.memory, timeline.hosts, self._window.dag.state)
+        return lambda it: subject.page(it.kind, replace(it.options, range=ranges[it.kind].get(it.range)))
+
+    def _save(self, make: Callable[[], Page]) -> None:
+        def write(result: Result, path: Path, notes: list[str]) -> None:
+            page = make()
+            write_picture(page.picture, path, page.options)
+            self._last_suffix = path.suffix.lower()
+
+        kinds = {self._last_suffix: IMAGE_KINDS[self._last_suffix]} | IMAGE_KINDS
+        self._window.files.export("Save the image", kinds, write)
+
+    def _copy(self, make: Callable[[], Page], kind: Kind) -> None:
+        def done(image: QImage) -> None:
+            QGuiApplication.clipboard().setImage(image)
+            self._window.files.told.emit(f"Copied the {kind}, {image.width():,} × {image.height():,} pixels")
+
+        self._window.document.run("Copying the image", lambda _: rendered(make()), done)
+
+
+def _rows_of(chart: Chart) -> list[str]:
+    present = {row.kind.value for rows in chart.devices.values() for row in rows}
+    return [name for name in ROWS if name in present or (name == "memory" and chart.memory)]

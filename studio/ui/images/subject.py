@@ -1,0 +1,67 @@
+"""What there is to make an image of. It is plain data, so a worker can paint it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter
+
+from studio.ui import theme
+from studio.ui.dag.picture import dag_picture
+from studio.ui.dag.state import GraphState
+from studio.ui.images import framing
+from studio.ui.images.comparison import comparison_picture
+from studio.ui.images.page import Page, units_per_inch
+from studio.ui.images.picture import Picture
+from studio.ui.images.timeline import timeline_picture
+from studio.ui.timeline.chart import Chart, build_chart
+from studio.workflow.comparison.figures import figures_of
+from studio.workflow.comparison.loading import ALL, Comparison, compare
+from studio.workflow.image_options import ImageOptions
+
+Kind = Literal["timeline", "graph", "comparison"]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    chart: Chart
+    memory: bool | None = None
+    hosts: bool = False
+    graph: GraphState | None = None
+    comparison: Comparison | None = None
+    """With none, the project's scenarios are compared."""
+
+    def page(self, kind: Kind, options: ImageOptions) -> Page:
+        with theme.using(theme.THEMES[options.theme]):
+            if kind == "graph":
+                return Page(self._framed_graph(options), options)
+            if kind == "timeline":
+                return Page(timeline_picture(self.chart, options, self.memory, self.hosts), options)
+            baseline, comparison = self._compared
+            return Page(comparison_picture(baseline, self.chart, comparison.entries, options), options)
+
+    @cached_property
+    def _compared(self) -> tuple[Chart, Comparison]:
+        result = self.chart.result
+        comparison = self.comparison or compare(result, [ALL] if result.project.baseline else [], [])
+        return build_chart(comparison.baseline, self.chart.coloring), comparison
+
+    def _framed_graph(self, options: ImageOptions) -> Picture:
+        """A small graph is not blown up beyond the size of text that was asked for."""
+        result, inches = self.chart.result, options.inches[0]
+        drawing = dag_picture(result, self.graph)
+        width = max(drawing.size.width() + 24, round((inches or 0) * units_per_inch(options)))
+        figures = [f"{figure.title} {figure.text(result)}" for figure in figures_of(result)]
+
+        def paint(painter: QPainter, box: QRectF) -> None:
+            painter.translate(round(box.center().x() - drawing.size.width() / 2), box.top())
+            drawing.paint(painter)
+
+        blocks = [
+            *([framing.title_block(framing.model_title(result), width)] if options.title else []),
+            *([framing.text_block(figures, " · ", width, theme.now().muted)] if options.figures else []),
+            *framing.verdict_blocks(result, width),
+            framing.Block(drawing.size.height(), paint),
+        ]
+        return framing.stacked(drawing.title, width, blocks)
