@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 
 BENCHMARKS = {
-    "kernel": "benchmarks.simulator:kernel_against_simpy",
+    "kernel": "benchmarks.simulator:kernel_against_peers",
     "evaluate": "benchmarks.simulator:whole_evaluate",
     "flows": "benchmarks.flows:flows_at_scale",
     "dp": "benchmarks.scheduling:dynamic_programming",

@@ -1,6 +1,11 @@
-"""The simulator against SimPy: its kernel alone, and all of `evaluate`."""
+"""The simulator against SimPy and a bare C loop: its kernel alone, and all of `evaluate`."""
 
+import ctypes
+import os
+import subprocess
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import simpy
@@ -49,12 +54,35 @@ def simpy_run(timeline):
     return run
 
 
-def kernel_against_simpy():
-    timeline = evaluate(layered_project(10_000, microbatches=10)).timeline
-    ours, theirs = partial(run_streams, timeline.tasks, timeline.order, len(timeline.lanes)), simpy_run(timeline)
-    np.testing.assert_allclose(ours()[1], theirs(), rtol=1e-12)
-    seconds, simpy_seconds = median_seconds(ours, theirs)
-    yield Comparison(f"kernel, {len(timeline.tasks):,} tasks", seconds, "SimPy", simpy_seconds, least_speedup=100)
+def bare_c_run(timeline, folder):
+    """Likewise, by `bare_loop.c`."""
+    library, tasks = Path(folder, f"bare_loop_{len(timeline.tasks)}.so"), timeline.tasks
+    source = Path(__file__).with_name("bare_loop.c")
+    subprocess.run([os.environ.get("CC", "cc"), "-O3", "-shared", "-fPIC", "-o", library, source], check=True)
+    loop, after = ctypes.CDLL(str(library)).run, tasks.successors
+    given = (timeline.order, tasks.duration, tasks.stream, tasks.peer_stream, after.starts, after.items)
+
+    def run():
+        ready, free_at, end = np.zeros(len(tasks)), np.zeros(len(timeline.lanes)), np.empty(len(tasks))
+        loop(ctypes.c_int64(len(tasks)), *(ctypes.c_void_p(each.ctypes.data) for each in (*given, ready, free_at, end)))
+        return end
+
+    return run
+
+
+def kernel_against_peers():
+    for microbatches in (10, 100):
+        timeline = evaluate(layered_project(10_000, microbatches=microbatches)).timeline
+        what = f"kernel, {len(timeline.tasks):,} tasks"
+        ours = partial(run_streams, timeline.tasks, timeline.order, len(timeline.lanes))
+        with tempfile.TemporaryDirectory() as folder:
+            in_c, in_simpy = bare_c_run(timeline, folder), simpy_run(timeline)
+        for theirs in (in_c, in_simpy):
+            np.testing.assert_allclose(ours()[1], theirs(), rtol=1e-12)
+        seconds, c_seconds = median_seconds(ours, in_c, rounds=15)
+        yield Comparison(what, seconds, "a bare C loop", c_seconds, least_speedup=0.333)
+        seconds, simpy_seconds = median_seconds(ours, in_simpy, rounds=3)
+        yield Comparison(what, seconds, "SimPy", simpy_seconds, least_speedup=100)
 
 
 def whole_evaluate():
