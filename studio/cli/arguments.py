@@ -20,6 +20,7 @@ from studio.model.recipe import OverlapOptions
 from studio.model.scale import Scale
 from studio.version import __version__
 from studio.workflow.exports import SUFFIXES
+from studio.workflow.image_options import ImageOptions, image_options
 from studio.workflow.measuring.options import MeasureOptions
 from studio.workflow.opening import Request
 from studio.workflow.sizing import MAX_DIM
@@ -58,6 +59,8 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     if command == "run":
         _add_measuring(parser.add_argument_group("measuring"))
         _add_outputs(parser.add_argument_group("output"))
+        _add_comparing(parser.add_argument_group("comparing"))
+        _add_described(parser.add_argument_group("images"), ImageOptions, "image-")
     return command, parser.parse_intermixed_args(words)
 
 
@@ -65,6 +68,7 @@ def _add_inputs(group: Any) -> None:
     add = group.add_argument
     add("--devices", metavar="FILE|PRESET", help="a device file, or presets such as 4xA100-80GB (the default)")
     add("--profile", action="append", default=[], metavar="FILE", help="measured op times (repeatable)")
+    add("--scenario", metavar="NAME", help="start from this scenario of the project")
     add("--profile-device", metavar="NAME", help="the device or preset that was measured; others get scaled times")
     curve_help = f"measured times of {', '.join(CURVE_KINDS)}: CSV, nccl-tests output or a trace (repeatable)"
     add("--curve", action="append", default=[], type=_curve, metavar="COLLECTIVE=FILE", help=curve_help)
@@ -90,17 +94,17 @@ def _add_simulation(group: Any) -> None:
     )
 
 
-def _add_described(group: Any, record: type) -> None:
+def _add_described(group: Any, record: type, prefix: str = "") -> None:
     """A flag for each field that the record describes. One that is left out stays None, and changes nothing."""
     for name, option in options_of(record).items():
-        flag, default = f"--{name.replace('_', '-')}", getattr(record, name)
+        flag, default = f"--{prefix}{name.replace('_', '-')}", getattr(record, name)
         told = getattr(option, "blank", "") or ("" if isinstance(option, Switch) else default)
         meaning = option.meaning.replace("%", "%%") + (f" Default: {told}." if told else "")
         if isinstance(option, Switch):
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
         else:
             choices = "|".join(filter(None, option.titles)) if isinstance(option, Choice) else ""
-            metavar = choices or ("SIZE" if isinstance(option, Size) else "N")
+            metavar = choices or ("SIZE" if isinstance(option, Size) else getattr(option, "metavar", "N"))
             group.add_argument(flag, type=_parser(option), metavar=metavar, help=meaning)
 
 
@@ -124,6 +128,14 @@ def _add_outputs(group: Any) -> None:
     add("--why", metavar="OP", help="also tell why this op starts when it does; OP#N for microbatch N")
     add("--sweep-buckets", action="store_true", help="for a DDP trace: try bucket sizes and name a bucket_cap_mb")
     add("--json", action="store_true", help="print the report as JSON")
+
+
+def _add_comparing(group: Any) -> None:
+    add = group.add_argument
+    add("--save-scenario", metavar="NAME", help="keep this run as a scenario of the project that --export writes")
+    add("--baseline", metavar="NAME", help="make this scenario the project's baseline")
+    compare_help = "a scenario, a .studio file, or all; the first is what changes are told against (repeatable)"
+    add("--compare", action="append", default=[], metavar="NAME|PROJECT", help=compare_help)
 
 
 def _add_sweeping(group: Any) -> None:
@@ -185,7 +197,8 @@ def _curve(text: str) -> tuple[str, str]:
 
 
 def to_outputs(arguments: argparse.Namespace) -> Outputs:
-    return Outputs(**{field.name: getattr(arguments, field.name) for field in fields(Outputs)})
+    values = vars(arguments) | {"image": image_options(vars(arguments))}
+    return Outputs(**{field.name: values[field.name] for field in fields(Outputs)})
 
 
 def to_measuring(arguments: argparse.Namespace) -> Measuring:
@@ -213,5 +226,6 @@ def to_request(arguments: argparse.Namespace) -> Request:
         options=PartitionOptions(**given(PartitionOptions)),
         settings=given(Settings) | ({"scales": tuple(arguments.scales)} if arguments.scales else {}),
         curves=arguments.curve,
+        scenario=arguments.scenario,
         overlap=OverlapOptions(**overlap) if (overlap := given(OverlapOptions)) else None,
     )

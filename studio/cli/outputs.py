@@ -1,8 +1,10 @@
 """What the commands are asked to write, and how they end. The fields are named after their options."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from studio.workflow.image_options import ImageOptions
 
 INVALID_PLAN = 1
 BAD_INPUT = 2
@@ -23,6 +25,10 @@ class Outputs:
     why: str | None = None
     sweep_buckets: bool = False
     json: bool = False
+    save_scenario: str | None = None
+    baseline: str | None = None
+    compare: Sequence[str] = ()
+    image: ImageOptions = field(default_factory=ImageOptions)
 
 
 @dataclass(frozen=True)

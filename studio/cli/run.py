@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
+from studio.cli import comparing
 from studio.cli.measuring import Measuring, with_measurements
 from studio.cli.outputs import INVALID_PLAN, Outputs
 from studio.engine.evaluate import evaluate
@@ -19,6 +20,8 @@ from studio.model.errors import InputError, at
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Result
 from studio.workflow import advice, explaining, report
+from studio.workflow.comparison import table
+from studio.workflow.comparison.loading import Comparison
 from studio.workflow.exports import IMAGE_SUFFIXES, dump_partitions, export_file, export_pieces, suffix_of
 from studio.workflow.opening import Opened, Request, assemble, gather
 from studio.workflow.suggestions import suggestions_json, suggestions_text
@@ -26,6 +29,7 @@ from studio.workflow.suggestions import suggestions_json, suggestions_text
 
 def run(request: Request, outputs: Outputs, measuring: Measuring) -> int:
     suffixes = {suffix_of(path) for path in outputs.export}  # Refuse a wrong name before the work, not after it.
+    comparing.check(outputs)
     objective = request.options.objective
     gathered = gather(_without_unread_objective(request) if outputs.suggest else request)
     opened = assemble(with_measurements(gathered, measuring))
@@ -33,12 +37,14 @@ def run(request: Request, outputs: Outputs, measuring: Measuring) -> int:
         raise InputError("--ablation: a recorded trace has no tensors to chunk or fuse; try --sweep-buckets.")
     if outputs.snap_to_modules:
         opened = _snapped(opened, join_tied=".device_map.json" in suffixes or ".split_spec.py" not in suffixes)
+    opened = comparing.with_scenarios(opened, outputs)
     result = evaluate(opened.project)
     with at("--why"):
         asked = None if outputs.why is None else explaining.find_task(result, outputs.why)
     warnings = [*opened.notes, *result.warnings, *advice.idle_settings(result)]
+    comparison = comparing.comparison_of(result, outputs, warnings)
     try:
-        _write(result, outputs, warnings)
+        _write(result, outputs, warnings, comparison)
     finally:
         for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
@@ -52,9 +58,12 @@ def run(request: Request, outputs: Outputs, measuring: Measuring) -> int:
     if outputs.json:
         suggested = {} if moves is None else {"suggestions": suggestions_json(result, moves)}
         why = {} if asked is None else {"why": explaining.why_json(result, asked)}
-        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets) | suggested | why))
+        compared = {"comparison": table.as_json(comparison.entries)} if comparison else {}
+        print(json.dumps(report.as_json(result, problems, warnings, stages, buckets) | suggested | why | compared))
     else:
         print(report.as_text(result, problems, stages, buckets))
+        if comparison:
+            print(f"\n{table.as_text(comparison.entries)}")
         if moves is not None:
             print(f"\n{suggestions_text(result, moves, objective)}")
         if asked is not None:
@@ -82,7 +91,7 @@ def _snapped(opened: Opened, join_tied: bool) -> Opened:
     return opened if project is opened.project else Opened(project, opened.notes)
 
 
-def _write(result: Result, outputs: Outputs, warnings: list[str]) -> None:
+def _write(result: Result, outputs: Outputs, warnings: list[str], comparison: Comparison | None) -> None:
     if outputs.dump_partitions or any(suffix_of(path) in IMAGE_SUFFIXES for path in outputs.export):
         from studio.ui.app import offscreen_application
 
@@ -91,7 +100,7 @@ def _write(result: Result, outputs: Outputs, warnings: list[str]) -> None:
         if suffix_of(path) in IMAGE_SUFFIXES:
             from studio.ui.images import export_image
 
-            export_image(result, path)
+            export_image(result, path, outputs.image, comparison)
         else:
             export_file(result, path, warnings, outputs.module_root)
     if outputs.split:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from studio.model.errors import InputError, listing, suggestion
-from studio.model.options import Choice, Count, Option, Switch, described
+from studio.model.options import Choice, Count, Option, Switch, described, options_of
 from studio.model.units import TIME
 
 PER_INCH = {"in": 1.0, "mm": 25.4, "cm": 2.54}
@@ -40,6 +41,8 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Extent(Option):
+    metavar = "SIZE"
+
     def parse(self, text: str) -> ImageSize:
         word = text.replace(" ", "").lower()
         if word in PRESETS:
@@ -55,6 +58,8 @@ class Extent(Option):
 
 @dataclass(frozen=True)
 class TimeRange(Option):
+    metavar = "FROM..TO"
+
     def parse(self, text: str) -> tuple[float, float]:
         first, dots, last = (part.strip() for part in text.partition(".."))
         if not dots:
@@ -67,6 +72,7 @@ class TimeRange(Option):
 
 @dataclass(frozen=True)
 class Names(Option):
+    metavar = "A,B"
     known: tuple[str, ...] = ()
     """Empty allows any."""
 
@@ -139,6 +145,12 @@ class ImageOptions:
             if not any(_fits(name, wanted) for name in names):
                 offer = suggestion(wanted, names) or f" There are {listing(dict.fromkeys(names))}."
                 raise InputError(f"no lane is named '{wanted}'.{offer}")
+
+
+def image_options(values: Mapping[str, Any]) -> ImageOptions:
+    """From parsed values with names such as `image_size`. One that is missing or None keeps its default."""
+    given = {name: values.get(f"image_{name}") for name in options_of(ImageOptions)}
+    return ImageOptions(**{name: value for name, value in given.items() if value is not None})
 
 
 def _fits(name: str, pattern: str) -> bool:
