@@ -1,6 +1,5 @@
 """Starting Qt, with a window or without one."""
 
-import gc
 import os
 import signal
 import sys
@@ -15,8 +14,6 @@ from studio.workflow.opening import Request
 
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
-
-COLLECT_EVERY_MS = 1000
 
 
 def application(platform: str | None = None) -> "QApplication":
@@ -53,31 +50,19 @@ def show_window(request: Request) -> int:
     ):
         raise InputError("there is no display for the window; 'partition-studio run FILE' works without one.")
     app = application()
-    from PySide6.QtCore import QTimer
-
+    from studio.ui.interpreter import share_interpreter
     from studio.ui.window import MainWindow
     from studio.ui.worker import explain
 
     window = MainWindow(home())
+    share_interpreter(window.document)
     window.show_as_last_time()
     app.processEvents()  # Paint before the worker begins to compete for the interpreter.
     window.files.open(request) if request.files else window.files.open_example(DEFAULT_EXAMPLE, request)
     window.autosave.offer()
-
-    # A collection that began on a worker could finalise a QObject there, so only the GUI thread collects.
-    gc.disable()
-    collector = QTimer(window, interval=COLLECT_EVERY_MS)
-    collector.timeout.connect(_collect_garbage)
-    collector.start()
     sys.excepthook = lambda kind, error, trace: window.banner.tell(f"That did not work: {explain(error)}")
     signal.signal(signal.SIGINT, lambda *_: window.close())
     status = app.exec()
     if window.left_work_behind:
         os._exit(status)  # Tearing the interpreter down under a running job could crash.
     return status
-
-
-def _collect_garbage() -> None:
-    counts, thresholds = gc.get_count(), gc.get_threshold()
-    if counts[0] > thresholds[0]:
-        gc.collect(0 if counts[1] <= thresholds[1] else 1 if counts[2] <= thresholds[2] else 2)
