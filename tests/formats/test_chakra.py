@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from studio.engine.evaluate import evaluate
+from studio.engine.trace.kernels import kernel_table
 from studio.formats import project_file
 from studio.formats.chakra.ordering import stably_sorted
 from studio.formats.chakra.wire import read_nodes
@@ -157,6 +158,12 @@ def test_groups_and_messages_are_timed_on_the_links_of_their_own_ranks(tmp_path)
     result = evaluate(replace(project, cluster=replace(project.cluster, devices=devices, network=network)))
     spans = [span(result, *each) for each in ((3, 1), (3, 2), (1, 3), (2, 4))]
     assert [end - start for start, end in spans] == approx([100, 1000, 100, 10])
+
+
+def test_the_kernel_table_goes_by_the_nodes_names(tmp_path):
+    nodes = [node(1, time=5, name="gemm"), node(2, time=3, name="at::relu"), node(3, time=5, name="gemm")]
+    rows = kernel_table(simulated(tmp_path, nodes, nodes))
+    assert [(row.name, row.count, row.total_us) for row in rows] == [("gemm", 4, 20), ("at::relu", 2, 6)]
 
 
 def test_a_lone_rank_takes_its_group_from_the_metadata(tmp_path):

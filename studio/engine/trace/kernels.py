@@ -1,12 +1,17 @@
 """A timeline's device work, summed up by kernel."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from studio.engine.memo import per_graph
 from studio.model.arrays import Ints, Labels, Ragged
+from studio.model.graph import Graph
 from studio.model.result import Result
 from studio.model.timeline import Activity
+
+_NODE_NAME = re.compile(r"rank\d+/(.+):\d+(?::wait)?", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +33,9 @@ class KernelRow:
 
 
 def kernel_table(result: Result) -> list[KernelRow]:
-    """Over all ranks, the longest total first. With no recording to give the kernels' names, ops go by kind."""
+    """Over all ranks, the longest total first."""
     project, timeline, tasks = result.project, result.timeline, result.timeline.tasks
-    labels: Labels = project.recording.labels if project.recording else project.graph.kinds
+    labels: Labels = project.recording.labels if project.recording else _labels(project.graph)
     work = np.flatnonzero(tasks.is_device_work & (tasks.activity != Activity.TRANSFER))
     source, time_us = result.origin[tasks.op[work]], (timeline.end - timeline.start)[work]
     keys, row_of = np.unique(labels.codes[source] * len(Activity) + tasks.activity[work], return_inverse=True)
@@ -51,3 +56,10 @@ def kernel_table(result: Result) -> list[KernelRow]:
             )
         )
     return sorted(rows, key=lambda each: -each.total_us)
+
+
+@per_graph
+def _labels(graph: Graph) -> Labels:
+    """With no recording, a Chakra node goes by its name, less its rank and ID, and any other op by its kind."""
+    found = map(_NODE_NAME.fullmatch, graph.names)
+    return Labels.of(node[1] if node else kind for node, kind in zip(found, graph.kinds.list(), strict=True))
