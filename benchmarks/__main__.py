@@ -14,6 +14,8 @@ BENCHMARKS = {
     "search": "benchmarks.search:large_graph",
     "trace": "benchmarks.traces:loading",
     "predictions": "benchmarks.predictions:throughput",
+    "readers": "benchmarks.readers:growth",
+    "explain": "benchmarks.explaining:at_a_million",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

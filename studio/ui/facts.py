@@ -1,10 +1,10 @@
 """What there is to say about a task, some ops, a partition or a device, for tooltips and the inspector."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from studio.engine.explain.causes import Causes
 from studio.engine.outline import describe, layer_labels, layers
 from studio.engine.peak_memory import alive_at, bytes_at
 from studio.engine.rewrite.axes import expert_counts
@@ -89,10 +89,7 @@ def of_task(result: Result, task: int) -> Sheet:
         facts += _lineage(result, int(tasks.op[task]))
     if result.project.settings.microbatches > 1:
         facts.append(("Microbatch" if is_training(result.project) else "Request", f"#{tasks.microbatch[task]}"))
-    cause = int(timeline.waited_for[task])
-    while cause != NONE and not tasks.duration[cause]:
-        cause = int(timeline.waited_for[cause])
-    if cause != NONE:
+    if (cause := Causes.of(result).behind(task)[0]) != NONE:
         facts.append(("Waited for", f"{result.task_name(cause)} ({result.task_kind(cause)})"))
     return result.task_name(task), facts
 
@@ -115,9 +112,9 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
     graph, plan = result.project.graph, result.project.plan
     time, total = result.source_time_us[ops].sum(), result.source_time_us.sum()
     derived = np.flatnonzero(Selection(ops).mask(len(graph))[result.origin])
-    sources = [TimeSource(source).name.lower() for source in np.unique(result.op_time_source[derived])]
-    partitions = np.unique(result.source_partition[ops]).tolist()
-    kinds = Counter(graph.kinds.codes[ops].tolist()).most_common()
+    sources = [TimeSource(source).name.lower() for source, _ in _commonest(result.op_time_source[derived])]
+    partitions = np.flatnonzero(np.bincount(result.source_partition[ops])).tolist()
+    kinds = _commonest(graph.kinds.codes[ops])
     facts = [
         ("Time", f"{TIME.format(time)}, {time / total if total else 0:.1%} of all"),
         ("Source", ", ".join(sources)),
@@ -127,13 +124,19 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
     )
     if len(ops) == 1:
         return describe(graph, ops), [("Kind", graph.kinds[int(ops[0])]), *facts]
-    tensors, read = result.graph.tensors, np.unique(result.graph.inputs.take(derived).items)
+    tensors, read = result.graph.tensors, np.flatnonzero(np.bincount(result.graph.inputs.take(derived).items))
     facts.append(("Weights", SIZE.format(tensors.bytes[read][tensors.is_weight[read]].sum())))
     facts.append(("Work", WORK.format(float(np.nansum(result.graph.flops[derived])))))
     facts.append(("Ops", f"{len(ops):,}: " + listing((f"{n} {graph.kinds.names[kind]}" for kind, n in kinds), most=4)))
     if pinned := int(plan.pinned[ops].sum()):
         facts.append(("Pinned", counted(pinned, "op")))
     return describe(graph, ops), facts
+
+
+def _commonest(codes: Ints) -> list[tuple[int, int]]:
+    """Each code that occurs, with its count. It sorts only those, as a million ops may be selected."""
+    counts = np.bincount(codes)
+    return sorted(((code, int(counts[code])) for code in np.flatnonzero(counts).tolist()), key=lambda each: -each[1])
 
 
 def _op_details(graph: Graph, op: int) -> list[tuple[str, str]]:

@@ -14,6 +14,8 @@ from studio.workflow.explaining import task_title
 MOST_ARROWS = 12
 """Each way. The Why panel lists the rest."""
 _INSET, _ARC, _HEAD = 14, 13, 7
+_SHORTEST = 6
+"""A shorter arrow would be a blot on the bars that it joins."""
 _LONGEST_TAG = 180
 
 
@@ -37,6 +39,8 @@ def paint_arrows(lanes: TimelinePainter, focus: Focus) -> None:
             continue
         tail = _anchor(tail_box, min(tail_box.right(), head_box.left()) - min(tail_box.width() / 2, _INSET), sight)
         head = _anchor(head_box, head_box.left() + min(head_box.width() / 2, _INSET / 2), sight)
+        if (head - tail).manhattanLength() < _SHORTEST:
+            continue
         binds = (source, target) == (focus.reason.cause, focus.task)
         style = Qt.PenStyle.DashLine if binds and focus.reason.why is Why.STREAM else Qt.PenStyle.SolidLine
         color = colors.accent if binds else colors.ink

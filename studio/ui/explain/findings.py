@@ -10,7 +10,7 @@ from studio.engine.explain.idle import Idle
 from studio.engine.explain.parts import Part
 from studio.engine.explain.path import CriticalPath
 from studio.engine.explain.reasons import Reason
-from studio.model.arrays import NONE, Floats, Ints
+from studio.model.arrays import NONE, Floats, Ints, ints
 from studio.model.result import Result
 from studio.ui.selection import Selection
 
@@ -34,7 +34,7 @@ class Focus:
         task = selection.task if selection.task != NONE else _first_task(found.result, selection.ops)
         if task == NONE:
             return None
-        places = np.flatnonzero(walked.tasks == task) if walked else ()
+        places = np.flatnonzero(walked.tasks == task) if walked else ints()
         chain, position = (walked, int(places[0])) if walked and len(places) else (Chain.of(found, task), 0)
         dependants = found.neighbours.dependants(task)
         following = int(chain.tasks[position - 1]) if position else _following(found, task, dependants)

@@ -38,7 +38,8 @@ class WhyPanel(QStackedWidget):
         super().__init__()
         self.explaining = explaining = Explaining(document, timeline, self)
         self.shares, self.tasks = Shares(), TaskList()
-        self.tabs = QTabBar(documentMode=True, drawBase=False, expanding=False, font=theme.font(11))
+        self.tabs = QTabBar(documentMode=True, drawBase=False, expanding=False)
+        self.tabs.setFont(theme.font(11))
         for title in ("Chain", "Needs", "Feeds"):
             self.tabs.addTab(title)
         self.back = self._button(Qt.ArrowType.LeftArrow, "Back to the cause ([)", back=True)
@@ -55,12 +56,15 @@ class WhyPanel(QStackedWidget):
         timeline.gestures.insert(0, WaitTips(explaining))
 
     def _button(self, arrow: Qt.ArrowType, tip: str, back: bool) -> QToolButton:
-        button = QToolButton(autoRaise=True, arrowType=arrow, toolTip=tip, accessibleName=tip)
+        button = QToolButton(autoRaise=True, arrowType=arrow)
+        button.setToolTip(tip)
+        button.setAccessibleName(tip)
         button.clicked.connect(lambda: self.explaining.step(back))
         return button
 
     def _arrange(self) -> None:
-        overview = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        overview = QScrollArea(widgetResizable=True)
+        overview.setFrameShape(QFrame.Shape.NoFrame)
         overview.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         overview.setWidget(self.shares)
         top = QHBoxLayout()
@@ -88,7 +92,7 @@ class WhyPanel(QStackedWidget):
         elif not has_task and explaining.overview:
             self.shares.show_overview(explaining.overview, explaining.document.selection.device)
             self.setCurrentIndex(0)
-        self.setFocusProxy(self.currentWidget())
+        self.setFocusProxy(self.currentWidget() or self.tasks)
 
     def _list(self, focus: Focus) -> None:
         result, tab = focus.chain.found.result, self.tabs.currentIndex()

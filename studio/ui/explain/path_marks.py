@@ -2,7 +2,7 @@
 
 import numpy as np
 from pyqtgraph.functions import arrayToQPath
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QRectF
 from PySide6.QtGui import QImage, QPen
 
 from studio.engine.explain.path import CriticalPath
@@ -25,9 +25,9 @@ def paint_path(lanes: TimelinePainter, path: CriticalPath) -> None:
     _veil(lanes, bars, [clear[lane] for lane in lane_of.tolist()])
     if len(on_path):
         x, y = np.column_stack((bars.left, bars.right)).ravel(), np.array([box.bottom() for box in boxes])[lane_of]
-        lanes.painter.strokePath(arrayToQPath(x, y.repeat(2) - 1), QPen(theme.now().bad, 0))
+        lanes.painter.strokePath(arrayToQPath(x, y.repeat(2) - 1), QPen(theme.now().accent, 0))
         for left, right, bottom in zip(bars.left.tolist(), bars.right.tolist(), y.tolist(), strict=True):
-            lanes.painter.fillRect(QRectF(left, bottom - 2, right - left, 3), theme.now().bad)
+            lanes.painter.fillRect(QRectF(left, bottom - 2, right - left, 3), theme.now().accent)
 
 
 def _with_headings(lanes: TimelinePainter, task: int, box: QRectF) -> tuple[float, float]:
@@ -49,5 +49,4 @@ def _veil(lanes: TimelinePainter, bars: Bars, rows: list[tuple[float, float]]) -
     lefts, rights = ((side - area.left()).astype(int).tolist() for side in (bars.left, bars.right))
     for left, right, (top, bottom) in zip(lefts, rights, rows, strict=True):
         pixels[max(int(top) - area.top(), 0) : max(int(bottom) - area.top(), 0), left:right] = 0
-    lanes.painter.setPen(Qt.PenStyle.NoPen)
     lanes.painter.drawImage(area.topLeft(), picture)

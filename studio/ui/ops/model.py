@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTableV
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.ops.columns import Column, Figures
-from studio.ui.ops.query import Rows
-from studio.ui.text import draw_text, tooltip
+from studio.ui.ops.query import Query, Rows
+from studio.ui.text import draw_text, first_to_fit, tails, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 
@@ -35,6 +35,8 @@ class OpModel(QAbstractTableModel):
         self.rows, self.columns, self._count = rows, columns, count
         if resets:
             self.endResetModel()
+        elif columns:
+            self.headerDataChanged.emit(Qt.Orientation.Horizontal, 0, len(columns) - 1)
         return resets
 
     def rowCount(self, parent: Index = _TOP) -> int:
@@ -59,7 +61,9 @@ class OpModel(QAbstractTableModel):
             return side | Qt.AlignmentFlag.AlignVCenter
         if role == _Role.ToolTipRole:
             return tooltip(f"Click to sort. In the filter: {column.key}{'>' if is_figure else ':'}…")
-        return column.title if role == _Role.DisplayRole else None
+        query = self.rows.query if self.rows else Query()
+        mark = (" ▾" if query.descending else " ▴") if query.sorted_by == column.key else ""
+        return column.title + mark if role == _Role.DisplayRole else None
 
 
 class CellPainter(QStyledItemDelegate):
@@ -86,9 +90,8 @@ class CellPainter(QStyledItemDelegate):
             color = theme.partition_color(result.project.plan.partitions[result.source_partition[op]].color)
             painter.fillRect(QRectF(inner.left(), inner.center().y() - 4, 8, 8), color)
             inner.setLeft(inner.left() + 12)
-        elif column.key == "share" and isinstance(column.cells, Figures):
-            width = box.width() * column.cells.values[op] / 100
-            painter.fillRect(QRectF(box.right() - width, box.bottom() - 3, width, 2), colors.accent)
         text = column.cells.text(op)[:_LONGEST_CELL]
+        if column.key == "module":  # A path's end says most.
+            text = first_to_fit((text, *(f"…{tail}" for tail in tails(text)[1:])), inner.width()) or text
         color = colors.muted if text == "–" or result.project.graph.constant[op] else colors.ink
         draw_text(painter, inner, text, color, float(isinstance(column.cells, Figures)))

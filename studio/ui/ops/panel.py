@@ -34,8 +34,7 @@ class OpsPanel(QWidget):
         self._table: OpTable | None = None
         self._selects_next = False
         self._arrange()
-        header = self.view.horizontalHeader()
-        header.sectionClicked.connect(self._sort_by)
+        self.view.horizontalHeader().sectionClicked.connect(self._sort_by)
         self.filter.textChanged.connect(lambda text: self._ask(replace(self._query, text=text)))
         self.filter.returnPressed.connect(self._select_shown)
         self.filter.installEventFilter(self)
@@ -78,7 +77,9 @@ class OpsPanel(QWidget):
         self.filter.setMaximumWidth(340)
         self.summary.setFont(theme.font(11))
         self.summary.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        copy = QToolButton(text="Copy", autoRaise=True, font=theme.font(11))
+        copy = QToolButton(autoRaise=True)
+        copy.setText("Copy")
+        copy.setFont(theme.font(11))
         copy.setToolTip("Copy the selected rows, or all that are shown, for a spreadsheet (Ctrl+C)")
         copy.clicked.connect(self.copy)
         top = QHBoxLayout()
@@ -135,10 +136,6 @@ class OpsPanel(QWidget):
         self.view.show_rows(rows, keep_place=before is not None and before.query == rows.query)
         if before is None or (before.query.text and not rows.query.text):
             self.view.reveal_selection()
-        keys, header = [column.key for column in rows.table.columns], self.view.horizontalHeader()
-        order = Qt.SortOrder.DescendingOrder if rows.query.descending else Qt.SortOrder.AscendingOrder
-        header.setSortIndicatorShown(rows.query.sorted_by in keys)
-        header.setSortIndicator(keys.index(rows.query.sorted_by) if rows.query.sorted_by in keys else -1, order)
         self.summary.setText(sentence(rows.complaint) or rows.summary)
         self.summary.setToolTip(tooltip(self.summary.text()))
         set_color(self.summary, theme.now().bad if rows.complaint else theme.now().muted)

@@ -2,16 +2,17 @@
 
 import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from studio.model.arrays import NONE, Flags, Ints
+from studio.model.arrays import NONE, Flags, Floats, Ints
 from studio.model.errors import InputError, counted
 from studio.model.units import SIZE, TIME, WORK
 from studio.ui.ops.columns import Column, Figures, OpTable, Text
 
-_SIGNS = {
+_SIGNS: dict[str, Callable[[Floats, float], Flags]] = {
     ">": operator.gt,
     "<": operator.lt,
     ">=": operator.ge,
