@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from html import escape
 
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QFontMetricsF, QPainter
+from PySide6.QtGui import QColor, QFontMetricsF, QPainter, QPixmap, QStaticText
 from PySide6.QtWidgets import QLabel
 
 from studio.ui import theme
@@ -34,6 +34,11 @@ def first_to_fit(choices: Iterable[str], room: float, pixels: int = 11) -> str |
     return next((text for text in choices if width_of(text, pixels) <= room), None)
 
 
+@lru_cache(maxsize=16384)
+def fitting_label(choices: tuple[str, ...], room: int, pixels: int) -> str | None:
+    return first_to_fit(choices, room, pixels)
+
+
 @lru_cache(maxsize=8192)
 def tails(path: str) -> tuple[str, ...]:
     """`encoder.stages.2`, `stages.2`, `2`."""
@@ -45,15 +50,58 @@ def draw_text(
     painter: QPainter, box: QRectF, text: str, color: QColor, align: float = 0.0, pixels: int = 11, bold: bool = False
 ) -> None:
     """One line, centred in height. `align` runs from 0 at the left to 1 at the right."""
-    if not text.isprintable():
-        text = "".join(letter if letter.isprintable() else " " for letter in text)
-    if width_of(text, pixels, bold) > box.width():
-        text = _shortened(text, int(box.width()), pixels, bold)
-    if text:
-        painter.setFont(theme.font(pixels, bold))
-        painter.setPen(color)
-        left = box.left() + (box.width() - width_of(text, pixels, bold)) * align
-        painter.drawText(QPointF(round(left), round(box.center().y() + pixels * 0.36)), text)
+    Writer(painter).write(box.left(), box.top(), box.width(), box.height(), text, color, align, pixels, bold)
+
+
+class Writer:
+    """For many lines in a row, while nothing else changes the painter's font or pen."""
+
+    def __init__(self, painter: QPainter) -> None:
+        self._painter = painter
+        self._font: tuple[int, bool] | None = None
+        self._color: QColor | None = None
+        # Laid-out glyphs draw in a third of the time. They cannot be shared between threads, and only the GUI
+        # thread has pixmaps.
+        self._keeps_glyphs = isinstance(painter.device(), QPixmap)
+
+    def write(
+        self,
+        left: float,
+        top: float,
+        width: float,
+        height: float,
+        text: str,
+        color: QColor,
+        align: float = 0.0,
+        pixels: int = 11,
+        bold: bool = False,
+    ) -> None:
+        if not text.isprintable():
+            text = "".join(letter if letter.isprintable() else " " for letter in text)
+        if (own := width_of(text, pixels, bold)) > width:
+            text = _shortened(text, int(width), pixels, bold)
+            own = width_of(text, pixels, bold)
+        if not text:
+            return
+        if (pixels, bold) != self._font:
+            self._font = pixels, bold
+            self._painter.setFont(theme.font(pixels, bold))
+        if color is not self._color:
+            self._color = color
+            self._painter.setPen(color)
+        x, baseline = round(left + (width - own) * align), round(top + height / 2 + pixels * 0.36)
+        if self._keeps_glyphs and text.isascii():  # A fallback font would move the baseline.
+            glyphs, ascent = _glyphs(text, pixels, bold)
+            self._painter.drawStaticText(QPointF(x, baseline - ascent), glyphs)
+        else:
+            self._painter.drawText(QPointF(x, baseline), text)
+
+
+@lru_cache(maxsize=4096)
+def _glyphs(text: str, pixels: int, bold: bool) -> tuple[QStaticText, float]:
+    glyphs = QStaticText(text)
+    glyphs.setTextFormat(Qt.TextFormat.PlainText)
+    return glyphs, _metrics(pixels, bold).ascent()
 
 
 def sentence(note: str) -> str:

@@ -34,6 +34,10 @@ class Theme:
     delay: QColor
     exposed: QColor
     pinned: QColor
+    weights: QColor
+    optimizer: QColor
+    gradients: QColor
+    activations: QColor
 
 
 # Light, then dark. Communication lies further from the paper than any partition's colour does, so that it stands
@@ -59,6 +63,10 @@ _COLORS = {
     "delay": ("#eec24a", "#c79f32"),
     "exposed": ("#f0402f", "#ff5a47"),
     "pinned": ("#6d1fd0", "#c79bff"),
+    "weights": ("#59626f", "#aeb6c2"),
+    "optimizer": ("#aab2be", "#5f6875"),
+    "gradients": ("#d9a441", "#d9a442"),
+    "activations": ("#3b8ea5", "#3f9bb4"),
 }
 LIGHT, DARK = (
     Theme(name, **{role: QColor(pair[side]) for role, pair in _COLORS.items()})

@@ -62,11 +62,11 @@ def test_dragging_along_the_track_moves_the_moment_and_no_ops(piped):
 
 def test_tracks_are_on_for_training_and_can_be_switched(piped, step):
     assert piped.timeline.shows_memory
-    driver.trigger(piped, "View", "Memory Tracks")
+    driver.trigger(piped, "Timeline", "Memory Tracks")
     assert not piped.timeline.shows_memory
     driver.open_project(piped, replace(step, settings=replace(step.settings, train=False, pipeline="")))
     assert not piped.timeline.shows_memory
-    driver.trigger(piped, "View", "Memory Tracks")
+    driver.trigger(piped, "Timeline", "Memory Tracks")
     assert piped.timeline.shows_memory
 
 
@@ -77,7 +77,7 @@ def test_a_schedule_is_coloured_by_microbatch_and_heads_with_its_bubble(piped):
     assert passes().color[:12].tolist() == [*range(PALE, PALE + 6), *range(6)]
     assert driver.bar(piped, "p1 F5", RowKind.PARTITIONS).x() < driver.bar(piped, "p1 B0", RowKind.PARTITIONS).x()
     assert "Bubble (of step)" in [tile.figure.title for tile in piped.headline.tiles]
-    driver.trigger(piped, "View", "Colour by Microbatch")
+    driver.trigger(piped, "Timeline", "Colour By", "Partition")
     assert set(passes().color.tolist()) == {1}
 
 

@@ -53,7 +53,7 @@ def test_one_rank_is_shown_alone_by_phase_and_exported_so(rank, tmp_path):
     texts = svg_texts(export(rank, "Export Timeline", tmp_path / "phase.svg"))
     assert texts >= {"one rank of 16", "exposed", "forward", "weight gradient (dW)", "all-to-all"}
     assert "idle" not in texts
-    driver.trigger(rank, "View", "Colour by Phase")
+    driver.trigger(rank, "Timeline", "Colour By", "Partition")
     assert "forward" not in svg_texts(export(rank, "Export Timeline", tmp_path / "partition.svg"))
 
 
@@ -212,12 +212,13 @@ def test_a_template_brings_its_own_settings_and_cluster(empty_window):
 def test_gradients_flow_back_through_the_same_columns(empty_window):
     forward = assemble(gather(Request(files=["template:transformer,layers=4"]))).project
     driver.open_project(empty_window, forward)
-    lefts = [card.box.left() for card in empty_window.dag.diagram.cards]
+    lefts = [card.rect[0] for card in empty_window.dag.diagram.top]
     driver.press(empty_window, Key.Key_T, driver.CTRL)
     diagram = empty_window.dag.diagram
-    assert [card.box.left() for card in diagram.cards] == lefts
+    assert [card.rect[0] for card in diagram.top] == lefts
     trained = evaluate(replace(forward, settings=replace(forward.settings, train=True)))
-    assert diagram.backward >= {each for each in trained.placement.crossings if each.source > each.target} != set()
+    back = {(each.source, each.target, True) for each in trained.placement.crossings if each.source > each.target}
+    assert set(diagram.root.level.links) >= back != set()
 
 
 def test_pins_show_in_the_tree_and_the_legend(rank, tmp_path):

@@ -92,11 +92,11 @@ def test_host_lanes_steps_and_the_replay_are_views_and_not_unsaved_work(traced):
     overview, whole_us = traced.trace.overview, traced.timeline.span.limit
     tick(traced, overview.hosts)
     assert traced.timeline.rows.bands[0].strips[-1].row.kind is RowKind.HOST
-    driver.press(traced, Qt.Key.Key_H)
+    driver.press(traced, Qt.Key.Key_H, driver.SHIFT)
     assert not overview.hosts.isChecked()
     tick(traced, overview.replay)
     assert captions(traced) == ["recorded", "stream 7", "recorded", "stream 20"]
-    driver.press(traced, Qt.Key.Key_BracketRight)
+    driver.press(traced, Qt.Key.Key_PageDown, Qt.KeyboardModifier.AltModifier)
     assert overview.step.currentText() == "Step 10" and traced.timeline.span.limit < 0.6 * whole_us
     driver.click(traced, first_bar(traced))
     assert "gemm" in traced.inspector.toPlainText() and not traced.document.modified

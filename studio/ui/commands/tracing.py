@@ -17,13 +17,21 @@ def entries(window: "MainWindow") -> list[Entry]:
     return [
         Command("Trace &Tab", partial(window.show_panel, window.trace), "Ctrl+Shift+T", has_trace),
         Command(
-            "&Replay", lambda: edits.show_replay(document, not _is_replayed(document)), "R", _is_recorded, _is_replayed
+            "&Replay",
+            lambda: edits.show_replay(document, not _is_replayed(document)),
+            "Shift+R",
+            _is_recorded,
+            _is_replayed,
         ),
         Command(
-            "&Host Lanes", lambda: timeline.show_hosts(not timeline.hosts), "H", has_trace, lambda _: timeline.hosts
+            "&Host Lanes",
+            lambda: timeline.show_hosts(not timeline.hosts),
+            "Shift+H",
+            has_trace,
+            lambda _: timeline.hosts,
         ),
-        Command("&Previous Step", partial(_step, document, -1), "[", lambda it: len(_steps(it)) > 1),
-        Command("&Next Step", partial(_step, document, 1), "]", lambda it: len(_steps(it)) > 1),
+        Command("&Previous Step", partial(_step, document, -1), "Alt+PgUp", lambda it: len(_steps(it)) > 1),
+        Command("&Next Step", partial(_step, document, 1), "Alt+PgDown", lambda it: len(_steps(it)) > 1),
         None,
         _scale_selection(window),
         Command(

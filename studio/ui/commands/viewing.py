@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
-from studio.ui.commands.records import Command, Entry, Submenu, always, has_ops, has_plan
-from studio.ui.document import Document
+from studio.ui.commands.records import Command, Entry, Submenu, always, has_ops
 from studio.ui.shell.places import Panel
-from studio.ui.timeline.colors import Coloring
 
 if TYPE_CHECKING:
     from studio.ui.window import MainWindow
@@ -24,16 +22,6 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("Zoom &Out", lambda: window.focused_view().zoom(1 / ZOOM_STEP), "Ctrl+-"),
         Command("&Fit All", window.fit_views, "Ctrl+0"),
         Command("Zoom to &Selection", window.timeline.focus_selection, "F", has_ops),
-        None,
-        _coloring(window.document, "Colour by P&hase", "phase", "Ctrl+Shift+C"),
-        _coloring(window.document, "Colour by Micro&batch", "microbatch", "Ctrl+Shift+B"),
-        Command(
-            "&Memory Tracks",
-            window.timeline.toggle_memory,
-            "Ctrl+Shift+M",
-            has_plan,
-            checked=lambda _: window.timeline.shows_memory,
-        ),
         None,
         Command("&Timeline", window.timeline.setFocus, "Ctrl+3"),
         Command("P&roblems", window.headline.problems.setFocus, "Ctrl+8"),
@@ -69,14 +57,3 @@ def _find(window: "MainWindow") -> None:
         if start := getattr(view, "start_search", None) or ("find" in vars(type(view)) and view.find):
             start()
             return
-
-
-def _coloring(document: Document, title: str, coloring: Coloring, keys: str) -> Command:
-    """Switched off, it leaves the colours of the partitions."""
-
-    def is_on(document: Document) -> bool:
-        return bool(document.snapshot and document.snapshot.chart.coloring == coloring)
-
-    return Command(
-        title, lambda: document.color_by("partition" if is_on(document) else coloring), keys, has_plan, is_on
-    )

@@ -14,6 +14,7 @@ from studio.ui.panels.partition_log import PartitionLog
 from studio.ui.panels.schedule import SchedulePanel
 from studio.ui.panels.search import SearchPanel
 from studio.ui.panels.settings import SettingsPanel
+from studio.ui.panels.summary import SummaryPanel
 from studio.ui.panels.tree import PlanTree
 from studio.ui.shell.places import BOTH, TRACES, Mode, Panel, Place
 from studio.ui.shell.welcome import Welcome
@@ -45,6 +46,7 @@ PANELS = (
     Panel("schedule", "Schedule", MIDDLE, lambda it: SchedulePanel(it.document, it.optimising), keys="Ctrl+9"),
     Panel("curves", "Collectives", MIDDLE, lambda it: CurvesPanel(it.document, it.files)),
     Panel("compare", "Compare", MIDDLE, lambda it: ComparePanel(it.document), BOTH, "Ctrl+Shift+D"),
+    Panel("summary", "Summary", MIDDLE, SummaryPanel, BOTH, "Q", has_selection_menu=True),
     Panel("welcome", "Welcome", MIDDLE, Welcome, tuple(Mode)),
     Panel("settings", "Settings", RIGHT, lambda it: SettingsPanel(it.document), keys="Ctrl+5"),
     Panel("inspector", "Inspector", RIGHT, lambda it: Inspector(it.document), BOTH, "Ctrl+6"),

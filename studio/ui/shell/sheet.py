@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
-from studio.ui import theme
+from studio.ui import theme, timeline
 from studio.ui.shell.catalogue import Listed
 
 Sections = dict[str, list[tuple[str, str]]]
@@ -18,6 +18,7 @@ GESTURES: Sections = {
         ("Esc", "Cancel the drag"),
         ("Ctrl+wheel", "Zoom at the pointer"),
     ],
+    "Timeline": timeline.GESTURES,
 }
 
 

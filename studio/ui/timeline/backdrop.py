@@ -13,9 +13,11 @@ class Backdrop:
     def __init__(self) -> None:
         self._pixmap = QPixmap()
         self._shown: TimelinePainter | None = None
+        self._theme = theme.now()
 
     def draw(self, lanes: TimelinePainter) -> None:
-        if self._shown is None or not _same_picture(self._shown, lanes):
+        if self._shown is None or self._theme is not theme.now() or not _same_picture(self._shown, lanes):
+            self._theme = theme.now()
             size = (lanes.area.size() * lanes.density).toSize()
             if size != self._pixmap.size():
                 self._pixmap = QPixmap(size)
@@ -29,6 +31,6 @@ class Backdrop:
 
 def _same_picture(one: TimelinePainter, other: TimelinePainter) -> bool:
     """Charts, layouts and marks are replaced, never changed, so identity tells."""
-    return all(getattr(one, name) is getattr(other, name) for name in ("chart", "layout", "marks")) and all(
+    return all(getattr(one, name) is getattr(other, name) for name in ("chart", "layout", "marks", "matches")) and all(
         getattr(one, name) == getattr(other, name) for name in ("scale", "area", "scroll", "density", "task")
     )

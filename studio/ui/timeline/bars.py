@@ -1,5 +1,6 @@
 """Which bars of a row to draw, and where. The cost follows the pixels, not the number of tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from studio.ui.timeline.scale import TimeScale
 
 SEPARATE_FROM = 4
 """Bars of at least this many pixels get a gap after them; narrower ones flow together."""
+
+Intervals = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +30,40 @@ class Bars:
         return Bars(self.index[kept], self.left[kept], self.right[kept])
 
 
+class Sampled:
+    """The visible bars of several rows in one set of columns, since a numpy call per row costs more than its work.
+
+    For each column of device pixels there is the first bar that reaches into it, and none is narrower than a column.
+    """
+
+    def __init__(self, rows: Sequence[Intervals], scale: TimeScale, density: float = 1.0) -> None:
+        columns = max(int(scale.width * density), 1)
+        per_us = columns / (scale.end - scale.start)
+        edges = scale.start + np.arange(columns) / per_us
+        self.picked = [_picked(start, end, edges, scale.end) for start, end in rows]
+        start, end = (self.gathered([row[side] for row in rows]) for side in (0, 1))
+        left = np.minimum(np.maximum(np.floor((start - scale.start) * per_us), 0), columns - 1)
+        right = np.minimum(np.maximum(np.floor((end - scale.start) * per_us), left + 1), columns)
+        self.bars = Bars(np.arange(len(left)), scale.left + left / density, scale.left + right / density)
+        """Their `index` counts through all rows."""
+        self.row: Ints = np.arange(len(rows)).repeat([len(picked) for picked in self.picked])
+        self.in_row: Ints = np.concatenate(self.picked)
+
+    def gathered(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """From an array for each row, the entries of the visible bars."""
+        return np.concatenate([column[picked] for column, picked in zip(columns, self.picked, strict=True)])
+
+
 def visible_bars(start: Floats, end: Floats, scale: TimeScale, density: float = 1.0) -> Bars:
-    """For each column of device pixels, the first bar that reaches into it. None is narrower than a column."""
-    columns = max(int(scale.width * density), 1)
-    first, beyond = np.searchsorted(end, scale.start, "right"), np.searchsorted(start, scale.end)
-    if beyond - first <= columns:
-        index = np.arange(first, max(beyond, first))
-    else:
-        edges = np.linspace(scale.start, scale.end, columns, endpoint=False)
-        index = first + np.searchsorted(end[first:beyond], edges, "right")
-        index = index[(np.diff(index, prepend=-1) > 0) & (index < beyond)]
-    per_us = columns / (scale.end - scale.start)
-    left = np.clip(np.floor((start[index] - scale.start) * per_us), 0, columns - 1)
-    right = np.clip(np.floor((end[index] - scale.start) * per_us), left + 1, columns)
-    return Bars(index, scale.left + left / density, scale.left + right / density)
+    sampled = Sampled([(start, end)], scale, density)
+    return Bars(sampled.in_row, sampled.bars.left, sampled.bars.right)
+
+
+def _picked(start: Floats, end: Floats, edges: Floats, until_us: float) -> Ints:
+    first, beyond = int(end.searchsorted(edges[0], "right")), int(start.searchsorted(until_us))
+    if beyond - first <= len(edges):
+        return np.arange(first, max(beyond, first))
+    index = end[first:beyond].searchsorted(edges, "right")
+    kept = index < beyond - first
+    kept[1:] &= index[1:] > index[:-1]
+    return first + index[kept]

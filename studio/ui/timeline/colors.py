@@ -6,19 +6,25 @@ import numpy as np
 from PySide6.QtGui import QColor
 
 from studio.engine.dataflow import once_per_step
-from studio.model.arrays import Ints
-from studio.model.graph import Phase
+from studio.engine.memo import per_graph
+from studio.model import kinds
+from studio.model.arrays import Ints, Labels, ints
+from studio.model.graph import Graph, Phase
 from studio.model.result import Result
-from studio.model.timeline import Activity
+from studio.model.timeline import Activity, TimeSource
 from studio.ui import theme
-from studio.ui.steps import is_training
+from studio.ui.steps import is_trace, is_training
 
-Coloring = Literal["partition", "phase", "microbatch", "activity"]
+Coloring = Literal["partition", "phase", "microbatch", "kind", "source", "activity"]
+BY_OP = ("phase", "kind", "source")
+"""Under these a partition or a layer has no one colour."""
+VAGUE_KINDS = (kinds.KERNEL, kinds.HOST)
 
 TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_COLOR = range(-1, -6, -1)
 PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
-_PHASE_PALETTE = (0, 1, 2, 7)
-"""The palette's pink is passed over, as it is too like exposed time."""
+_PHASE_PALETTE, _KIND_PALETTE = (0, 1, 8, 5), (0, 1, 5, 4, 3, 8)
+SOURCE_COLORS = dict(zip(TimeSource, (0, 5, 8, 1, 4), strict=True))
+"""Each of these three is a part of the palette whose colours stay apart under all kinds of colour blindness."""
 PALE = 2**20
 """Added to a palette index for a paler shade, by which a microbatch's forward pass differs from its backward one."""
 WAITING_COLOR, COPY_COLOR, HOST_COLOR, DELAY_COLOR = range(-20, -24, -1)
@@ -42,22 +48,60 @@ _THEME_ROLES = {
 }
 
 
+def colorings(result: Result) -> dict[Coloring, str]:
+    """Those that make sense for it, with their titles."""
+    if is_trace(result.project):
+        return {"activity": "Activity", "kind": "Kernel", "source": "Source of the time"}
+    return {
+        "partition": "Partition",
+        "phase": "Phase",
+        "microbatch": "Microbatch",
+        "kind": "Op kind",
+        "source": "Source of the time",
+    }
+
+
+@per_graph
+def op_kinds(graph: Graph) -> Labels:
+    """An op whose kind says nothing goes by its name."""
+    if not graph.kinds.among(VAGUE_KINDS).any():
+        return graph.kinds
+    pairs = zip(graph.names, graph.kinds.list(), strict=True)
+    return Labels.of(name.removeprefix("void ") if kind in VAGUE_KINDS else kind for name, kind in pairs)
+
+
+def kind_colors(result: Result) -> dict[str, int]:
+    """For the kinds with the most compute time, the longest first. Their order among the kinds decides the colours,
+    so that an edit seldom changes them."""
+    tasks, labels = result.timeline.tasks, op_kinds(result.graph)
+    times = np.bincount(labels.codes[tasks.op], tasks.duration * (tasks.activity == Activity.COMPUTE))
+    longest = [code for code in (-times).argsort(kind="stable")[: len(_KIND_PALETTE)].tolist() if times[code]]
+    return {labels.names[code]: _KIND_PALETTE[sorted(longest).index(code)] for code in longest}
+
+
 def usual_coloring(result: Result) -> Coloring:
+    if is_trace(result.project):
+        return "activity"
     if result.pipeline and result.project.settings.microbatches > 1:
         return "microbatch"
     return "phase" if is_training(result.project) and len(result.placement.partitions) == 1 else "partition"
 
 
-def task_colors(result: Result, lane: Ints, coloring: Coloring) -> Ints:
+def task_colors(result: Result, coloring: Coloring, by_kind: dict[str, int]) -> Ints:
     tasks, graph = result.timeline.tasks, result.graph
-    ops, activity = tasks.op[lane], tasks.activity[lane]
+    ops, activity = tasks.op, tasks.activity
+    if coloring == "source":
+        return ints(SOURCE_COLORS.values())[tasks.time_source]
     if coloring == "phase":
         colors = _FIRST_PHASE_COLOR - graph.phases[ops].astype(np.int64)
     elif coloring == "microbatch":
-        colors = tasks.microbatch[lane] + PALE * (result.is_training & (graph.phases[ops] == Phase.FORWARD))
+        colors = tasks.microbatch + PALE * (result.is_training & (graph.phases[ops] == Phase.FORWARD))
         colors[once_per_step(graph)[ops]] = NEUTRAL_COLOR
     elif coloring == "activity":
-        colors = np.full(len(lane), KERNEL_COLOR)
+        colors = np.full(len(ops), KERNEL_COLOR)
+    elif coloring == "kind":
+        labels = op_kinds(graph)
+        colors = ints(by_kind.get(name, NEUTRAL_COLOR) for name in labels.names)[labels.codes[ops]]
     else:
         palette = np.array([partition.color for partition in result.project.plan.partitions])
         colors = palette[result.placement.partition_of[ops]]

@@ -49,8 +49,10 @@ class TimelineDropSite:
     def drop_targets(self) -> list[tuple[Target, QRect]]:
         view, left = self._view, int(self._view.scale.left)
         lanes = QRect(left, RULER_HEIGHT, self.viewport().width() - left, view.lanes_bottom - RULER_HEIGHT)
-        bands = view.rows.bands if view.rows else ()
-        boxes = ((band, QRect(left, int(view.y_of(band.top)), lanes.width(), band.height) & lanes) for band in bands)
+        bands, fixed = (view.rows.bands, view.rows.fixed_height) if view.rows else ((), 0)
+        scrolling = lanes.adjusted(0, fixed, 0, 0)
+        whole = ((band, QRect(left, int(view.y_of(band.top)), lanes.width(), band.height)) for band in bands)
+        boxes = ((band, box & (lanes if band.top < fixed else scrolling)) for band, box in whole)
         return [(OntoDevice(band.device), box) for band, box in boxes if not box.isEmpty()]
 
     def show_target(self, target: Target | None, dragging: bool) -> None:

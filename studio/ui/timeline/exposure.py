@@ -23,7 +23,12 @@ class Exposure:
         computes = timeline.tasks.activity[tasks] == Activity.COMPUTE
         if computes.all():
             return cls(np.empty(0), np.empty(0))
-        moments = np.concatenate((timeline.start[tasks], timeline.end[tasks]))
+        start, end = timeline.start[tasks], timeline.end[tasks]
+        breaks = np.ones(
+            len(tasks) + 1, bool
+        )  # Tasks that follow without a gap count as one, so there is less to sort.
+        breaks[1:-1] = (start[1:] != end[:-1]) | (computes[1:] != computes[:-1])
+        moments, computes = np.concatenate((start[breaks[:-1]], end[breaks[1:]])), computes[breaks[:-1]]
         by_time = np.argsort(moments, kind="stable")
         computing, communicating = (
             np.concatenate((own, -own))[by_time].cumsum()[:-1]

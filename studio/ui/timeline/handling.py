@@ -2,19 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QMouseEvent
-from PySide6.QtWidgets import QApplication
 
 from studio.model.arrays import NONE
 from studio.ui import facts
-from studio.ui.drag import ADDING_KEYS, Grip
+from studio.ui.drag import Grip
 from studio.ui.selection import Selection
 from studio.ui.text import facts_html
 from studio.ui.timeline import overlays
 from studio.ui.timeline.gesture import Gesture, Hit, Hover
-from studio.ui.timeline.layout import RULER_HEIGHT
 from studio.ui.timeline.painter import TimelinePainter
 
 if TYPE_CHECKING:
@@ -31,7 +28,7 @@ class Pan(Gesture):
 
     def press(self, event: QMouseEvent, hit: Hit) -> bool:
         self._from = event.position()
-        pans = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier) or self._from.y() < RULER_HEIGHT
+        pans = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
         return event.button() == Qt.MouseButton.MiddleButton or (is_left(event) and pans)
 
     def move(self, event: QMouseEvent) -> None:
@@ -95,7 +92,7 @@ class Pick(Gesture):
 
     def press(self, event: QMouseEvent, hit: Hit) -> bool:
         """In a trace nothing can be moved, so a drag from a bar selects an area."""
-        selection = self._view.selection_of(hit)
+        selection = self._view.pick(hit)
         if selection is None or not is_left(event) or (self._view.document.is_trace and not hit.in_gutter):
             return False
         self._grip.press(event, selection)
@@ -114,7 +111,7 @@ class Pick(Gesture):
         view = self._view
         if hit.strip and hit.bar != NONE:
             start, end = float(hit.strip.row.start[hit.bar]), float(hit.strip.row.end[hit.bar])
-            view.show_span(view.span.showing(start - (end - start) * 0.1, (end - start) * 1.2))
+            view.show_span(view.span.fitting(start, end))
         else:
             view.fit()
         return True
@@ -122,49 +119,3 @@ class Pick(Gesture):
     def paint(self, lanes: TimelinePainter) -> None:
         if self._hit.strip and self._hit.bar != NONE and not lanes.preview:
             overlays.hovered_bar(lanes, self._hit.strip, self._hit.bar)
-
-
-class Sweep(Gesture):
-    def __init__(self, view: "TimelineView") -> None:
-        self._view = view
-        self._corners: tuple[QPointF, QPointF] | None = None
-
-    def press(self, event: QMouseEvent, hit: Hit) -> bool:
-        self._corners = (event.position(), event.position()) if is_left(event) else None
-        return is_left(event)
-
-    def move(self, event: QMouseEvent) -> None:
-        self._corners = self._corners and (self._corners[0], event.position())
-        self._view.viewport().update()
-
-    def release(self, event: QMouseEvent) -> None:
-        view, corners, adds = self._view, self._corners, event.modifiers() & ADDING_KEYS
-        self.cancel()
-        if corners is None or view.chart is None or view.rows is None:
-            return
-        box, held = QRectF(*corners).normalized(), view.document.selection
-        if box.width() < QApplication.startDragDistance():
-            clicked = view.selection_of(view.hit(corners[0])) or Selection()
-            view.document.select(held.toggled(clicked) if adds else clicked)
-            return
-        times = view.scale.time(box.left()), view.scale.time(box.right())
-
-        def is_swept(top: int, height: int) -> bool:
-            return view.y_of(top) <= box.bottom() and view.y_of(top) + height > box.top()
-
-        if view.chart.trace:
-            rows = [s.row for band in view.rows.bands for s in band.strips if is_swept(s.top, s.height)]
-            swept = view.chart.selection_in_rows(rows, *times)
-        else:
-            swept = view.chart.selection_within(
-                [b.device for b in view.rows.bands if is_swept(b.top, b.height)], *times
-            )
-        view.document.select(Selection(np.union1d(held.ops, swept.ops)) if adds else swept)
-
-    def cancel(self) -> None:
-        self._corners = None
-        self._view.viewport().update()
-
-    def paint(self, lanes: TimelinePainter) -> None:
-        if self._corners:
-            overlays.sweep(lanes, QRectF(*self._corners).normalized())

@@ -1,14 +1,21 @@
 """Where the rows of a chart lie."""
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from studio.ui.text import width_of
 from studio.ui.timeline.chart import Chart, Row, RowKind
+from studio.ui.timeline.colors import BY_OP
+from studio.ui.timeline.state import Lanes
 
 RULER_HEIGHT = 22
 CAPTION_WIDTH = 66
+NAME_LEFT, PIN_WIDTH = 17, 14
+"""The gutter has a fold mark, the device's name, a pin, and the rows' captions."""
 DEVICE_PADDING = 3
+MOST_UNFOLDED = 8
+"""More devices than this start folded, unless they fit."""
 _ROW_HEIGHTS = {
     RowKind.PARTITIONS: 15,
     RowKind.LAYERS: 15,
@@ -16,11 +23,13 @@ _ROW_HEIGHTS = {
     RowKind.COMMUNICATION: 12,
     RowKind.HOST: 12,
 }
-_LEAST_RANK_HEIGHT = 34
-"""Room for a rank's name, and a line below it."""
-_RANK_NAME_WIDTH, _STREAM_NAME_WIDTH = 70, 84
+_FOLDED_HEIGHT, _FOLDED_PADDING = 12, 1
+_LEAST_HEIGHT, _LEAST_RANK_HEIGHT = 21, 34
+"""Room for a name; and for a rank, a line below it."""
+_RANK_NAME_WIDTH, _STREAM_NAME_WIDTH = 62, 84
 _MEMORY_HEIGHT = 26
 _MOST_STRETCH, _MOST_STRETCH_OF_ONE_RANK = 1.8, 3.6
+_MOST_PINNED_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Band:
     strips: tuple[Strip, ...]
     memory_height: int = 0
     """Of the memory track below the strips, or 0."""
+    is_folded: bool = False
+    is_pinned: bool = False
 
     @property
     def memory_top(self) -> int:
@@ -51,6 +62,13 @@ class Layout:
     bands: tuple[Band, ...]
     gutter: int
     caption_width: int = CAPTION_WIDTH
+    fixed_height: int = 0
+    """Of the pinned bands at the top, which do not scroll; 0 if they would leave too little room for the rest."""
+    lanes: Lanes = field(default_factory=Lanes)
+
+    @cached_property
+    def band_of(self) -> dict[int, Band]:
+        return {band.device: band for band in self.bands}
 
     @property
     def shows_memory(self) -> bool:
@@ -58,70 +76,115 @@ class Layout:
 
     @property
     def height(self) -> int:
-        return self.bands[-1].top + self.bands[-1].height
+        return self.bands[-1].top + self.bands[-1].height if self.bands else 0
 
     def of_devices(self, devices: Container[int]) -> list[Band]:
         return [band for band in self.bands if band.device in devices]
 
     def strip_of(self, device: int, stream: str) -> Strip | None:
-        strips = (strip for band in self.of_devices([device]) for strip in band.strips[::-1])
-        return next((strip for strip in strips if strip.row.caption == stream), None)
+        strips = self.band_of[device].strips if device in self.band_of else ()
+        return next((strip for strip in strips[::-1] if strip.row.caption == stream), None)
 
     def place_of(self, device: int, stream: str) -> tuple[int, int]:
         """The top and height of a stream's row; of its device if it has none; else no height, where it would be."""
-        shown = self.strip_of(device, stream) or next(iter(self.of_devices([device])), None)
-        if shown:
+        if shown := self.strip_of(device, stream) or self.band_of.get(device):
             return shown.top, shown.height
-        return next((band.top for band in self.bands if band.device > device), self.height), 0
+        return next((band.top for band in self.bands if band.device > device and not band.is_pinned), self.height), 0
 
-    def refilled(self, chart: Chart) -> "Layout":
-        """Another chart's rows in these bands, so that no device moves."""
-        return replace(self, bands=tuple(_refilled(band, chart) for band in self.bands if band.device in chart.devices))
+    def scrolled(self, y: float, scroll: float) -> float:
+        """How far below the ruler a height in the layout shows."""
+        return y if y < self.fixed_height else y - scroll
 
     def at(self, y: float) -> tuple[Band | None, Strip | None]:
         band = next((band for band in self.bands if band.top <= y < band.top + band.height), None)
         strips = band.strips if band else ()
         return band, next((strip for strip in strips if strip.top <= y < strip.top + strip.height), None)
 
+    def refilled(self, chart: Chart) -> "Layout":
+        """Another chart's rows in these bands, so that no device moves."""
+        bands = (_refilled(band, chart, self.lanes) for band in self.bands if band.device in chart.devices)
+        return replace(self, bands=tuple(band for band in bands if band.strips))
 
-def lay_out(chart: Chart, room: float, memory: bool | None = None, hosts: bool = False) -> Layout:
-    """Rows grow to use the height there is, within reason. Unless told, only a training step shows its `memory`."""
-    tracks = chart.memory if (chart.result.is_training if memory is None else memory) else {}
-    shown = {device: rows if hosts else _without_hosts(rows) for device, rows in chart.devices.items()}
-    padding = 2 * DEVICE_PADDING * len(chart.devices)
-    natural = sum(_ROW_HEIGHTS[row.kind] for rows in shown.values() for row in rows)
-    natural += _MEMORY_HEIGHT * len(tracks)
+
+def lay_out(
+    chart: Chart, room: float, memory: bool | None = None, hosts: bool = False, lanes: Lanes | None = None
+) -> Layout:
+    """Rows grow to use the height there is, within reason. Unless told, only a training step shows its `memory`.
+
+    With no `lanes`, every device is shown unfolded.
+    """
+    lanes = lanes or Lanes(fold_all=False)
+    admitted = {device: rows for device in chart.devices if (rows := _admitted(chart, device, lanes, hosts))}
+    shown = dict(sorted(admitted.items(), key=lambda item: chart.id_of(item[0]) not in lanes.pinned))
+    tracks = set(chart.memory if (chart.result.is_training if memory is None else memory) else ()) & set(shown)
+
+    def natural(device: int) -> int:
+        return sum(_ROW_HEIGHTS[row.kind] for row in shown[device]) + _MEMORY_HEIGHT * (device in tracks)
+
+    crowded = len(shown) > MOST_UNFOLDED and sum(natural(device) + 2 * DEVICE_PADDING for device in shown) > room
+    usual = crowded if lanes.fold_all is None else lanes.fold_all
+    ids = {device: chart.id_of(device) for device in shown}
+    folded = {device for device, own in ids.items() if own in lanes.folded or (usual and own not in lanes.unfolded)}
+    padding = 2 * (DEVICE_PADDING * (len(shown) - len(folded)) + _FOLDED_PADDING * len(folded))
+    wanted = sum(_FOLDED_HEIGHT if device in folded else natural(device) for device in shown)
     most = _MOST_STRETCH_OF_ONE_RANK if chart.ranks or chart.trace else _MOST_STRETCH
-    stretch = min(max((room - padding) / natural, 1.0), most)
+    stretch = min(max((room - padding) / max(wanted, 1), 1.0), most)
     bands, y = [], 0
     for device, rows in shown.items():
-        top, strips = y, []
-        y += DEVICE_PADDING
-        for row in rows:
-            own = min(stretch, _MOST_STRETCH) if row.kind in (RowKind.PARTITIONS, RowKind.LAYERS) else stretch
-            strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * own)))
-            y += strips[-1].height
-        track = int(_MEMORY_HEIGHT * stretch) if device in tracks else 0
-        y += track + DEVICE_PADDING
-        if chart.trace:
-            y = max(y, top + _LEAST_RANK_HEIGHT)
-        bands.append(Band(device, top, y - top, tuple(strips), track))
+        if device in folded:
+            height = int(_FOLDED_HEIGHT * min(stretch, _MOST_STRETCH))
+            strip = Strip(_stand_in(chart, rows), y + _FOLDED_PADDING, height)
+            band = Band(device, y, height + 2 * _FOLDED_PADDING, (strip,), is_folded=True)
+        else:
+            band = _unfolded(chart, device, rows, y, stretch, device in tracks)
+        bands.append(replace(band, is_pinned=True) if ids[device] in lanes.pinned else band)
+        y += band.height
+    fixed = sum(band.height for band in bands if band.is_pinned)
+    return Layout(tuple(bands), *_gutter(chart), fixed * (fixed <= room * _MOST_PINNED_SHARE), lanes)
+
+
+def _unfolded(chart: Chart, device: int, rows: tuple[Row, ...], top: int, stretch: float, has_track: bool) -> Band:
+    strips, y = [], top + DEVICE_PADDING
+    for row in rows:
+        own = stretch if row.has_tasks else min(stretch, _MOST_STRETCH)
+        strips.append(Strip(row, y, int(_ROW_HEIGHTS[row.kind] * own)))
+        y += strips[-1].height
+    track = int(_MEMORY_HEIGHT * stretch) * has_track
+    height = max(y + track + DEVICE_PADDING - top, _LEAST_RANK_HEIGHT if chart.trace else _LEAST_HEIGHT)
+    return Band(device, top, height, tuple(strips), track)
+
+
+def _gutter(chart: Chart) -> tuple[int, int]:
+    """Its width, and that of the captions in it."""
     if chart.trace:
-        return Layout(tuple(bands), _RANK_NAME_WIDTH + _STREAM_NAME_WIDTH + 18, _STREAM_NAME_WIDTH)
-    names = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
-    return Layout(tuple(bands), int(min(max(names, 96 if chart.ranks else 76), 170)) + CAPTION_WIDTH + 18)
+        names, captions = _RANK_NAME_WIDTH, _STREAM_NAME_WIDTH
+    else:
+        longest = max(width_of(device.name, 12, True) for device in chart.result.project.cluster.devices)
+        names, captions = int(min(max(longest + 1, 84 if chart.ranks else 62), 170)), CAPTION_WIDTH
+    return NAME_LEFT + names + PIN_WIDTH + captions + 6, captions
 
 
-def _refilled(band: Band, chart: Chart) -> Band:
-    rows, top = chart.devices[band.device], band.strips[0].top
+def _admitted(chart: Chart, device: int, lanes: Lanes, hosts: bool) -> tuple[Row, ...]:
+    """Host rows are shown when asked for, or if there is nothing else."""
+    rows = chart.devices[device]
+    if not lanes.admits_device(chart.id_of(device), chart.name_of(device)):
+        return tuple(row for row in rows if lanes.admits_stream(row.stream if row.has_tasks else row.caption))
+    return rows if hosts else tuple(row for row in rows if row.kind is not RowKind.HOST) or rows
+
+
+def _stand_in(chart: Chart, rows: tuple[Row, ...]) -> Row:
+    """The one row of a folded device: the coarsest that has the chart's colours."""
+    fitting = (row for row in rows if not row.is_reference and (row.has_tasks or chart.coloring not in BY_OP))
+    return next(fitting, rows[0])
+
+
+def _refilled(band: Band, chart: Chart, lanes: Lanes) -> Band:
+    rows, top = _admitted(chart, band.device, lanes, hosts=False), band.strips[0].top
     heights = [strip.height for strip in band.strips]
-    if [row.caption for row in rows] != [strip.row.caption for strip in band.strips]:
+    if band.is_folded and rows:
+        rows = (_stand_in(chart, rows),)
+    elif rows and [row.caption for row in rows] != [strip.row.caption for strip in band.strips]:
         stretch = min(sum(heights) / sum(_ROW_HEIGHTS[row.kind] for row in rows), _MOST_STRETCH)
         heights = [int(_ROW_HEIGHTS[row.kind] * stretch) for row in rows]
     strips = tuple(Strip(row, top + sum(heights[:at]), heights[at]) for at, row in enumerate(rows))
     return replace(band, strips=strips, memory_height=band.memory_height * (band.device in chart.memory))
-
-
-def _without_hosts(rows: tuple[Row, ...]) -> tuple[Row, ...]:
-    """Unless there is nothing else."""
-    return tuple(row for row in rows if row.kind is not RowKind.HOST) or rows

@@ -5,41 +5,62 @@ from PySide6.QtGui import QColor, QPainter
 
 from studio.ui import theme
 from studio.ui.steps import PHASE_NAMES
-from studio.ui.text import draw_text, width_of
+from studio.ui.text import Writer, width_of
 from studio.ui.timeline import colors
 from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.colors import ALL_TO_ALL_COLOR, COLLECTIVE_COLOR, PALE, PHASE_COLORS, TRANSFER_COLOR, bar_color
 from studio.ui.timeline.layout import Layout
 from studio.ui.timeline.memory import PARTS
-from studio.ui.timeline.memory_painter import PART_COLORS
+from studio.ui.timeline.memory_painter import part_colors
 
 LINE_HEIGHT = 20
 _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
+
+_LONGEST_KIND = 24
 
 Entry = tuple[str, QColor | None]
 
 
 def entries(chart: Chart, layout: Layout | None = None) -> list[Entry]:
     """An entry with no colour is a heading."""
+    memory = _memory_entries(chart, layout) if layout and layout.shows_memory else []
+    if chart.coloring == "source":
+        sources = [
+            (source.name.lower(), bar_color(at)) for source, at in colors.SOURCE_COLORS.items() if at in chart.colors
+        ]
+        return [("Time:", None), *sources, *_exposed_entry(chart, "exposed communication"), *memory]
     if chart.trace:
         return _trace_entries(chart, layout)
     plan = chart.result.project.plan
     kinds = {TRANSFER_COLOR: "transfer", ALL_TO_ALL_COLOR: "all-to-all"}
     kinds[COLLECTIVE_COLOR] = "other collective" if ALL_TO_ALL_COLOR in chart.colors else "collective"
     talk: list[Entry] = [(name, bar_color(index)) for index, name in kinds.items() if index in chart.colors]
-    if any(len(exposure.start) for exposure in chart.exposed.values()):
-        talk.append(("exposed", theme.now().exposed))
+    talk += _exposed_entry(chart, "exposed")
     compute: list[Entry] = [("pinned", theme.now().pinned)] if plan.pinned.any() else []
     if chart.coloring == "phase":
         compute += [(PHASE_NAMES[phase], bar_color(at)) for phase, at in PHASE_COLORS.items() if at in chart.colors]
+    elif chart.coloring == "kind":
+        compute += _kind_entries(chart)
     elif chart.coloring == "microbatch" and chart.result.is_training:
         compute += [("forward", bar_color(PALE)), ("backward", bar_color(0)), ("(a hue for each microbatch)", None)]
     elif chart.coloring == "microbatch":
         compute += [(f"#{turn}", bar_color(turn)) for turn in range(chart.result.project.settings.microbatches)]
     else:
         compute += [(part.name, bar_color(part.color)) for part in plan.partitions]
-    memory = _memory_entries(chart) if layout and layout.shows_memory else []
     return [*([("Communication:", None), *talk] if talk else []), *memory, ("Compute:", None), *compute]
+
+
+def _exposed_entry(chart: Chart, name: str) -> list[Entry]:
+    return [(name, theme.now().exposed)] if any(len(exposure.start) for exposure in chart.exposed.values()) else []
+
+
+def _kind_entries(chart: Chart) -> list[Entry]:
+    named: list[Entry] = [(_brief(name), bar_color(at)) for name, at in chart.kinds.items()]
+    return [*named, ("other", bar_color(colors.NEUTRAL_COLOR))] if colors.NEUTRAL_COLOR in chart.colors else named
+
+
+def _brief(name: str) -> str:
+    return name if len(name) <= _LONGEST_KIND else f"{name[: _LONGEST_KIND - 9]}…{name[-8:]}"
 
 
 def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
@@ -55,18 +76,19 @@ def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
         colors.HOST_COLOR: "host work",
     }
     key: list[Entry] = [(name, bar_color(index, 0.3 * (index >= 0))) for index, name in names.items() if index in used]
-    computes = colors.KERNEL_COLOR in chart.colors
-    if computes and any(len(exposure.start) for exposure in chart.exposed.values()):
-        key.append(("exposed communication", theme.now().exposed))
+    if chart.coloring == "kind":
+        key = [*_kind_entries(chart), *(entry for entry in key if entry[0] != names[colors.KERNEL_COLOR])]
+    if chart.kinds or colors.KERNEL_COLOR in chart.colors:
+        key += _exposed_entry(chart, "exposed communication")
     if chart.trace and chart.trace.reference:
         key.append(("Pale: recorded. Below it: replayed.", None))
     return key
 
 
-def _memory_entries(chart: Chart) -> list[Entry]:
-    tracks = chart.memory.values()
-    held = zip(*((*track.parts_at(0.0)[:2], track.live.gradients.max(), 1) for track in tracks), strict=True)
-    parts = [(name, color) for name, color, sizes in zip(PARTS, PART_COLORS, held, strict=True) if any(sizes)]
+def _memory_entries(chart: Chart, layout: Layout) -> list[Entry]:
+    figures = [chart.memory[band.device].figures for band in layout.bands if band.memory_height]
+    held = zip(*((own.weight_bytes, own.optimizer_bytes, chart.result.is_training, 1) for own in figures), strict=True)
+    parts = [(name, color) for name, color, sizes in zip(PARTS, part_colors(), held, strict=True) if any(sizes)]
     return [("Memory:", None), *parts]
 
 
@@ -95,13 +117,14 @@ def wrapped(items: list[Entry], width: float, most_lines: int) -> list[list[Entr
 
 def paint_legend(painter: QPainter, lines: list[list[Entry]], left: float, top: float) -> float:
     """Returns where the last line ends."""
-    x = left
+    x, writer, ink, muted = left, Writer(painter), theme.now().ink, theme.now().muted
     for number, line in enumerate(lines):
         x, y = left, top + number * LINE_HEIGHT
         for name, color in line:
             if color:
                 painter.fillRect(QRectF(round(x), y + (LINE_HEIGHT - _SWATCH) // 2, _SWATCH, _SWATCH), color)
-            box = QRectF(x + (_SWATCH + 4 if color else 0), y, _LONGEST_NAME, LINE_HEIGHT)
-            draw_text(painter, box, name, theme.now().ink if color else theme.now().muted)
+            writer.write(
+                x + (_SWATCH + 4 if color else 0), y, _LONGEST_NAME, LINE_HEIGHT, name, ink if color else muted
+            )
             x += _width((name, color))
     return x

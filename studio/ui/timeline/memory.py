@@ -1,6 +1,8 @@
 """A device's memory over time, reduced to the columns of pixels on screen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -30,11 +32,15 @@ class Columns:
 @dataclass(frozen=True, eq=False)
 class MemoryTrack:
     figures: DeviceFigures
-    live: LiveBytes
+    find_live: Callable[[], LiveBytes]
     end_us: float
     capacity: int
     ceiling: int
     """The bytes at the top of the track."""
+
+    @property
+    def live(self) -> LiveBytes:
+        return self.find_live()
 
     def parts_at(self, time_us: float) -> tuple[int, ...]:
         step = self.live.step_at(time_us)
@@ -76,6 +82,8 @@ def memory_tracks(result: Result, devices: list[int]) -> dict[int, MemoryTrack]:
         figures, capacity = result.devices[device], result.project.cluster.devices[device].memory
         if figures.peak_bytes:
             ceiling = max(highest, capacity) if capacity <= _FARTHEST_CAPACITY * highest else highest
-            live = live_bytes(result.graph, result.buffers, device)
+            live = cache(partial(live_bytes, result.graph, result.buffers, device))
+            if result.is_training:  # Other steps show their tracks only when asked to.
+                live()
             tracks[device] = MemoryTrack(figures, live, result.timeline.makespan, capacity, ceiling)
     return tracks

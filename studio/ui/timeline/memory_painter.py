@@ -14,12 +14,16 @@ from studio.ui.text import draw_text
 from studio.ui.timeline.memory import MemoryTrack
 from studio.ui.timeline.scale import TimeScale
 
-PART_COLORS = (QColor("#59626f"), QColor("#aab2bd"), QColor("#d9a441"), QColor("#3b8ea5"))
 _HEADROOM = 3
 _MARKER_RADIUS = 3.0
 
 DrawBoxes = Callable[[Floats, Floats, Floats, Floats], None]
 """Takes their lefts, widths, tops and heights."""
+
+
+def part_colors() -> tuple[QColor, ...]:
+    colors = theme.now()
+    return colors.weights, colors.optimizer, colors.gradients, colors.activations
 
 
 def paint_memory(
@@ -36,8 +40,8 @@ def paint_memory(
 
     painter.fillRect(box, theme.now().stripe)
     painter.setPen(Qt.PenStyle.NoPen)
-    fill(columns.tops[-1], theme.mixed(PART_COLORS[-1], theme.now().paper, 0.35))
-    for level, color in zip((columns.least, *columns.tops[-2::-1]), PART_COLORS[::-1], strict=True):
+    fill(columns.tops[-1], theme.mixed(theme.now().activations, theme.now().paper, 0.35))
+    for level, color in zip((columns.least, *columns.tops[-2::-1]), part_colors()[::-1], strict=True):
         fill(level, color)
     if track.capacity <= track.ceiling:
         y = round(box.bottom() - track.capacity * per_byte) + 0.5

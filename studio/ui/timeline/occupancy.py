@@ -16,8 +16,7 @@ def idle_columns(row: Row, scale: TimeScale, density: float) -> tuple[Floats, Fl
     edges = np.linspace(scale.start, scale.end, columns + 1)
     ended = np.searchsorted(row.end, edges, "right")
     current, width = np.minimum(ended, len(row.end) - 1), edges[1] - edges[0]
-    begun = np.where(ended < len(row.end), np.maximum(edges - row.start[current], 0.0), 0.0)
-    idle = np.clip(1 - np.diff(row.busy_before[ended] + begun) / width, 0.0, 1.0)
+    idle = np.clip(1 - np.diff(row.busy_until(edges)) / width, 0.0, 1.0)
     is_narrow = (row.end[current] - row.start[current] < width)[:-1]
     shown = np.flatnonzero((np.diff(ended) > 0) & is_narrow & (idle > 0.05))
     return scale.left + shown / density, idle[shown]

@@ -9,16 +9,13 @@ from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.reordering import Slot
 from studio.ui.selection import Moment
-from studio.ui.text import draw_text, width_of
-from studio.ui.timeline import legend
+from studio.ui.text import draw_text, first_to_fit, width_of
 from studio.ui.timeline.bars import visible_bars
-from studio.ui.timeline.chart import RowKind
 from studio.ui.timeline.layout import RULER_HEIGHT, Strip
 from studio.ui.timeline.painter import TimelinePainter
 
-_ADVICE = "Drag a layer onto another device  ·  Ctrl+wheel or W/S zooms  ·  Shift+drag or A/D pans"
-_ADVICE_FOR_ONE_RANK = "Drag a task along its row to reorder it  ·  Ctrl+wheel or W/S zooms"
-_ADVICE_FOR_A_TRACE = "Drag to select  ·  Ctrl+wheel or W/S zooms  ·  H shows host lanes"
+_MOVE_ADVICE, _REORDER_ADVICE = "Drag a layer onto another device", "Drag a task along its row to reorder it"
+_ADVICE = ("W/S zoom, A/D pan", "Drag along the ruler to measure")
 
 
 def previous_end(lanes: TimelinePainter, makespan: float, words: str = "ended here before") -> None:
@@ -58,13 +55,6 @@ def moment(lanes: TimelinePainter, chosen: Moment) -> None:
             lanes.painter.drawLine(lanes.upright(chosen.time_us, box.top(), box.bottom()))
 
 
-def sweep(lanes: TimelinePainter, box: QRectF) -> None:
-    _highlight(lanes.painter, box)
-    if box.width():
-        length = TIME.format(box.width() * lanes.scale.us_per_pixel)
-        _tag(lanes.painter, length, box.right() - 2, max(box.top(), RULER_HEIGHT) + 2, theme.now().accent)
-
-
 def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
     if isinstance(target, OntoDevice):
         for band in lanes.layout.of_devices([target.device]):
@@ -72,7 +62,7 @@ def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
     elif isinstance(target, OntoPartition):
         result = lanes.chart.result
         for band in lanes.layout.of_devices(result.placement.partitions[target.partition].devices):
-            strip = next(strip for strip in band.strips if strip.row.kind is RowKind.PARTITIONS)
+            strip = band.strips[0]  # The partitions, unless they are folded away or filtered out.
             bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
             partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
             lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.now().accent, 3))
@@ -92,20 +82,19 @@ def launch_slot(lanes: TimelinePainter, strip: Strip, slot: Slot) -> None:
             painter.fillRect(QRectF(place.left() - 5, y, 10, 2), theme.now().ink)
 
 
-def footer(lanes: TimelinePainter, box: QRectF, dragging: bool, is_target: bool) -> None:
-    """The legend; or during a drag, empty space that is always within reach."""
-    painter = lanes.painter
-    painter.fillRect(box, theme.now().paper)
-    if dragging:
-        if is_target:
-            _highlight(painter, box.adjusted(1, 1, -1, -1))
-        draw_text(painter, box, "Drop here for a new partition", theme.now().accent, 0.5)
-        return
-    entries = legend.entries(lanes.chart, lanes.layout)
-    end = legend.paint_legend(painter, legend.wrapped(entries, box.width() - 16, 1), 8, box.top())
-    advice = _ADVICE_FOR_A_TRACE if lanes.chart.trace else _ADVICE_FOR_ONE_RANK if lanes.chart.ranks else _ADVICE
-    if end + width_of(advice, 10) + 24 < box.width():
-        draw_text(painter, box.adjusted(0, 0, -8, 0), advice, theme.now().muted, 1, 10)
+def empty_space(lanes: TimelinePainter, box: QRectF, is_target: bool) -> None:
+    """During a drag it takes the legend's place, so that it is always within reach."""
+    if is_target:
+        _highlight(lanes.painter, box.adjusted(1, 1, -1, -1))
+    draw_text(lanes.painter, box, "Drop here for a new partition", theme.now().accent, 0.5)
+
+
+def advice(lanes: TimelinePainter, box: QRectF) -> None:
+    """As much as fits."""
+    chart = lanes.chart
+    tips = _ADVICE if chart.trace else (_REORDER_ADVICE if chart.ranks else _MOVE_ADVICE, *_ADVICE)
+    if text := first_to_fit(("  ·  ".join(tips[:count]) for count in range(len(tips), 0, -1)), box.width() - 24, 10):
+        draw_text(lanes.painter, box.adjusted(0, 0, -8, 0), text, theme.now().muted, 1, 10)
 
 
 def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) -> None:
@@ -116,6 +105,8 @@ def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) 
 
 
 def _highlight(painter: QPainter, box: QRectF) -> None:
+    if box.height() <= 0:
+        return
     painter.setPen(QPen(theme.now().accent, 1.5))
     painter.setBrush(theme.translucent(theme.now().accent, 0.1))
     painter.drawRect(box)

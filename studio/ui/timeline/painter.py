@@ -1,6 +1,6 @@
 """Draws a chart. The screen and the PNG, SVG and PDF exports all go through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pyqtgraph.Qt.internals import PrimitiveArray
@@ -8,29 +8,22 @@ from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.model.arrays import NONE, Flags, Floats
-from studio.model.units import TIME
 from studio.ui import theme
-from studio.ui.text import draw_text, first_to_fit, width_of
-from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
+from studio.ui.text import Writer, width_of
+from studio.ui.timeline.bar_painter import EDGE, BarPainter
+from studio.ui.timeline.bars import Bars, Sampled
 from studio.ui.timeline.chart import Chart, RowKind
-from studio.ui.timeline.colors import COMMUNICATION_COLORS, bar_color
-from studio.ui.timeline.layout import DEVICE_PADDING, RULER_HEIGHT, Band, Layout, Strip
+from studio.ui.timeline.gutter import paint_gutter
+from studio.ui.timeline.layout import RULER_HEIGHT, Band, Layout, Strip
+from studio.ui.timeline.matching import Matches
 from studio.ui.timeline.memory_painter import paint_caption, paint_memory
-from studio.ui.timeline.occupancy import idle_columns
 from studio.ui.timeline.scale import TimeScale
 
-_TINTS = {
-    RowKind.PARTITIONS: 0.0,
-    RowKind.LAYERS: 0.55,
-    RowKind.OPS: 0.3,
-    RowKind.COMMUNICATION: 0.0,
-    RowKind.HOST: 0.0,
-}
-_REFERENCE_PALENESS = 0.5
-_LABEL_FROM = 12
-_EDGE = 3
+_REFERENCE_PALENESS, _UNMATCHED_PALENESS = 0.5, 0.8
+_LEAST_MATCH_WIDTH = 1.0
 _FAR = 30_000.0
-_SHORTEN_FROM = 60
+
+Sizes = float | Floats
 
 
 @dataclass
@@ -48,50 +41,52 @@ class TimelinePainter:
     task: int = NONE
     preview: "TimelinePainter | None" = None
     """On screen, what is drawn in place of this chart while a drag is previewed."""
+    matches: Matches | None = None
+    """Of a search. All else is dimmed."""
 
     def __post_init__(self) -> None:
         self._rectangles = PrimitiveArray(QRectF, 4)
-        self._origin = self.area.top() + RULER_HEIGHT - self.scroll
+        self._top = self.area.top() + RULER_HEIGHT
 
     def paint(self) -> None:
-        ticks = self.scale.ticks()
-        bottom = self.area.bottom()
-        shown = [
+        ticks, fixed = self.scale.ticks(), self.layout.fixed_height
+        shown = self.bands_in_sight()
+        self._bands([band for band in shown if band.top >= fixed], ticks)
+        if fixed:
+            box = QRectF(self.area.left(), self._top, self.area.width(), fixed)
+            self.painter.fillRect(box, theme.now().paper)
+            self._bands([band for band in shown if band.top < fixed], ticks)
+            self.painter.fillRect(box.adjusted(0, fixed - 1, 0, 0), theme.now().muted)
+        self._ruler(ticks)
+
+    def bands_in_sight(self) -> list[Band]:
+        fixed, room = self.layout.fixed_height, self.area.height() - RULER_HEIGHT
+        return [
             band
             for band in self.layout.bands
-            if self._origin + band.top < bottom and band.top + band.height > self.scroll
+            if band.top < fixed or fixed - band.height < band.top - self.scroll < room
         ]
-        for band in shown:
-            self._background(band)
-        self.painter.setPen(QPen(theme.now().grid, 1))
-        lanes_end = min(self._origin + self.layout.height, bottom)
-        for time_us, _ in ticks:
-            self.painter.drawLine(self.upright(time_us, self.area.top() + RULER_HEIGHT, lanes_end))
-        for band in shown:
-            self._gutter(band)
-            own = (strip for strip in band.strips if not strip.row.is_reference)
-            if computing := next((strip for strip in own if strip.row.kind is RowKind.OPS), None):
-                self._exposed(band, computing)
-            for strip in band.strips:
-                self._strip(strip)
-            if band.memory_height:
-                self._memory(band)
-        self._ruler(ticks)
+
+    def y_of(self, layout_y: float) -> float:
+        return self._top + self.layout.scrolled(layout_y, self.scroll)
 
     def upright(self, time_us: float, top: float, bottom: float) -> QLineF:
         x = int(self.scale.x(time_us)) + 0.5
         return QLineF(x, top, x, bottom)
 
     def band_box(self, band: Band) -> QRectF:
-        return QRectF(self.area.left(), self._origin + band.top, self.area.width(), band.height)
+        """As far as it is in sight."""
+        upper, lower = self.in_sight(band.top, band.height)
+        return QRectF(self.area.left(), upper, self.area.width(), lower - upper)
 
     def memory_box(self, band: Band) -> QRectF:
-        return QRectF(self.scale.left, self._origin + band.memory_top + 1, self.scale.width, band.memory_height - 1)
+        return QRectF(self.scale.left, self.y_of(band.memory_top) + 1, self.scale.width, band.memory_height - 1)
 
     def strip_box(self, strip: Strip, start_us: float, end_us: float) -> QRectF:
         """As far as it is in sight."""
         left, right = (self.scale.x(min(max(at, self.scale.start), self.scale.end)) for at in (start_us, end_us))
-        return QRectF(left, self._origin + strip.top, right - left, strip.height - 1)
+        upper, lower = self.in_sight(strip.top, strip.height - 1)
+        return QRectF(left, upper, right - left, lower - upper)
 
     def task_box(self, task: int) -> QRectF:
         """Of any task. It may lie to the left or right of what is in sight, though never absurdly far.
@@ -102,163 +97,135 @@ class TimelinePainter:
         top, height = self.layout.place_of(*self.chart.lane_of(task))
         times = float(timeline.start[task]), float(timeline.end[task])
         left, right = (min(max(self.scale.x(at), -_FAR), _FAR) for at in times)
-        edges = self._origin + top, self._origin + top + max(height - 1, 0)
-        upper, lower = (min(max(y, self.area.top() + RULER_HEIGHT), self.area.bottom()) for y in edges)
+        upper, lower = self.in_sight(top, max(height - 1, 0))
         return QRectF(left, upper, right - left, lower - upper)
+
+    def in_sight(self, layout_y: int, height: int) -> tuple[float, float]:
+        """The top and bottom of what shows of a stretch of one band."""
+        fixed, y = self.layout.fixed_height, self.y_of(layout_y)
+        highest, lowest = self._top + fixed * (layout_y >= fixed), self.area.bottom()
+        return min(max(y, highest), lowest), min(max(y + height, highest), lowest)
 
     def outline(self, strip: Strip, bars: Bars, pen: QPen) -> None:
         self.painter.setPen(pen)
         self.painter.setBrush(Qt.BrushStyle.NoBrush)
         self._draw(
-            bars.left + 0.5,
-            np.maximum(bars.right - bars.left - 1, 0.5),
-            self._origin + strip.top + 0.5,
-            strip.height - 2,
+            bars.left + 0.5, np.maximum(bars.right - bars.left - 1, 0.5), self.y_of(strip.top) + 0.5, strip.height - 2
         )
 
-    def _background(self, band: Band) -> None:
-        box = self.band_box(band)
-        for strip in band.strips:
-            if self._is_shaded(strip):
-                self.painter.fillRect(
-                    QRectF(self.scale.left, self._origin + strip.top, self.scale.width, strip.height - 1),
-                    theme.now().panel,
-                )
-        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
-
-    def _is_shaded(self, strip: Strip) -> bool:
-        return strip.row.is_reference if self.chart.trace else strip.row.kind is RowKind.COMMUNICATION
-
-    def _about(self, band: Band) -> tuple[str, list[tuple[str, QColor]]]:
-        """A band's name, and the lines below it."""
-        result, trace = self.chart.result, self.chart.trace
-        if trace:
-            lines = [("straggler", theme.now().warning)] if band.device == trace.straggler else []
-            return f"Rank {trace.ranks[band.device].number}", lines
-        load = result.devices[band.device].load_us
-        lines = [(f"load {TIME.format(load)}" if load else "idle", theme.now().muted)]
-        if self.chart.ranks:
-            lines.append((f"one rank of {self.chart.ranks:,}", theme.now().muted))
-        elif load and load == result.bottleneck_us and len(result.devices) > 1 and band.height >= 48:
-            lines.append(("bottleneck", theme.now().warning))
-        return result.project.cluster.devices[band.device].name, lines
-
-    def _gutter(self, band: Band) -> None:
-        left = self.area.left() + 8
-        width = self.layout.caption_width
-        room = self.layout.gutter - width - 16
-        top = self._origin + band.top + DEVICE_PADDING
-        name, lines = self._about(band)
-        draw_text(self.painter, QRectF(left, top, room, 16), name, theme.now().ink, pixels=12, bold=True)
-        for number, (line, color) in enumerate(lines):
-            draw_text(self.painter, QRectF(left, top + 15 + 13 * number, room, 13), line, color, pixels=10)
-        for strip in band.strips:
-            box = QRectF(self.scale.left - width - 6, self._origin + strip.top, width, strip.height - 1)
-            color = theme.now().ink if self.chart.trace and not strip.row.is_reference else theme.now().muted
-            draw_text(self.painter, box, strip.row.caption, color, align=1, pixels=10)
-
-    def _memory(self, band: Band) -> None:
-        box, track = self.memory_box(band), self.chart.memory[band.device]
-        paint_caption(self.painter, track, QRectF(self.area.left(), box.top(), self.layout.gutter - 6, box.height()))
-        paint_memory(self.painter, track, box, self.scale, self.density, self._draw)
-
-    def _exposed(self, band: Band, strip: Strip) -> None:
-        """In the gaps of the compute row, which is where the time is lost."""
-        exposure, top = self.chart.exposed[band.device], self._origin + strip.top
-        bars = visible_bars(exposure.start, exposure.end, self.scale, self.density)
-        if len(bars.index):
-            bars = bars.joined(np.zeros(len(bars.index), bool))
-            self.painter.setPen(Qt.PenStyle.NoPen)
-            self.painter.setBrush(theme.mixed(theme.now().exposed, theme.now().paper, 0.82))
-            self._draw(bars.left, bars.right - bars.left, top, strip.height)
-            self.painter.setBrush(theme.now().exposed)
-            self._draw(bars.left, bars.right - bars.left, top + strip.height - _EDGE, _EDGE)
-
-    def _pins(self, strip: Strip, bars: Bars) -> None:
-        pinned = self.chart.result.project.plan.pinned
-        if strip.row.kind is RowKind.OPS and pinned.any():
-            held = bars.where(self.chart.marked(strip.row, bars.index, pinned))
-            self.painter.setBrush(theme.now().pinned)
-            self._draw(held.left, held.right - held.left, self._origin + strip.top, _EDGE)
-
-    def _strip(self, strip: Strip) -> None:
-        row, top = strip.row, self._origin + strip.top
-        bars = visible_bars(row.start, row.end, self.scale, self.density)
-        if not len(bars.index):
-            return
-        wide = bars.right - bars.left >= SEPARATE_FROM
-        gapped = Bars(bars.index, bars.left, bars.right - wide / self.density).joined(row.color[bars.index])
-        colors = row.color[gapped.index]
+    def fill(self, color: QColor, left: Floats, width: Sizes, top: Sizes, height: Sizes) -> None:
         self.painter.setPen(Qt.PenStyle.NoPen)
-        for color in set(colors.tolist()):  # At a high density, a lone transfer of one column would be too faint.
-            same = gapped.where(colors == color)
-            fill = bar_color(color, _TINTS[row.kind])
-            self.painter.setBrush(
-                theme.mixed(fill, theme.now().paper, _REFERENCE_PALENESS) if row.is_reference else fill
-            )
-            self._draw(
-                same.left,
-                np.maximum(same.right - same.left, float(color in COMMUNICATION_COLORS)),
-                top,
-                strip.height - 1,
-            )
+        self.painter.setBrush(color)
+        self._draw(left, width, top, height)
+
+    def frame(self, color: QColor, left: Floats, width: Floats, top: Floats, height: Floats) -> None:
+        """Four fills for each box, since a wide pen takes ten times as long."""
+        thin, thick = np.ones(len(left)), np.full(len(left), 2.0)
+        sides = (
+            (left, left, left, left + width - 1),
+            (width, width, thin, thin),
+            (top - 1, top + height - 1, top, top),
+            (thick, thick, height, height),
+        )
+        self.fill(color, *(np.concatenate(side) for side in sides))
+
+    def _bands(self, bands: list[Band], ticks: list[tuple[float, str]]) -> None:
+        if not bands:
+            return
+        self._background(bands, ticks)
+        paint_gutter(self, bands)
+        if self.matches is None:
+            self._exposed(bands)
+        for is_reference in (False, True):
+            if strips := [s for band in bands for s in band.strips if s.row.is_reference == is_reference]:
+                self._strips(strips, is_reference)
+        if self.matches:
+            self._matched(bands, self.matches)
+        for band in bands:
+            if band.memory_height:
+                box, track = self.memory_box(band), self.chart.memory[band.device]
+                paint_caption(
+                    self.painter, track, QRectF(self.area.left(), box.top(), self.layout.gutter - 6, box.height())
+                )
+                paint_memory(self.painter, track, box, self.scale, self.density, self._draw)
+        if self.task != NONE and any(band.device == self.chart.lane_of(self.task)[0] for band in bands):
+            self._chosen_task()
+
+    def _background(self, bands: list[Band], ticks: list[tuple[float, str]]) -> None:
+        colors, scale = theme.now(), self.scale
+        for strip in (strip for band in bands for strip in band.strips):
+            if strip.row.is_reference if self.chart.trace else strip.row.kind is RowKind.COMMUNICATION:
+                box = QRectF(scale.left, self.y_of(strip.top), scale.width, strip.height - 1)
+                self.painter.fillRect(box, colors.panel)
+        top = max(self.y_of(bands[0].top), self._top)
+        bottom = min(self.y_of(bands[-1].top) + bands[-1].height, self.area.bottom())
+        self.fill(colors.grid, np.floor(scale.x(np.array([time_us for time_us, _ in ticks]))), 1, top, bottom - top)
+        for band in bands:
+            rule = QRectF(self.area.left(), self.y_of(band.top) + band.height - 1, self.area.width(), 1)
+            self.painter.fillRect(rule, colors.grid if band.is_folded else colors.border)
+
+    def _exposed(self, bands: list[Band]) -> None:
+        """In the gaps of the compute row, which is where the time is lost."""
+        strips, exposures = [], []
+        for band in bands:
+            kinds = (RowKind.OPS, RowKind.PARTITIONS) if band.is_folded else (RowKind.OPS,)
+            if strip := next((s for s in band.strips if s.row.kind in kinds and not s.row.is_reference), None):
+                strips.append((self.y_of(strip.top), strip.height))
+                exposures.append((self.chart.exposed[band.device].start, self.chart.exposed[band.device].end))
+        if strips:
+            sampled, colors = Sampled(exposures, self.scale, self.density), theme.now()
+            bars = sampled.bars.joined(sampled.row)
+            (top, height), width = np.array(strips)[sampled.row[bars.index]].T, bars.right - bars.left
+            self.fill(theme.mixed(colors.exposed, colors.paper, 0.82), bars.left, width, top, height)
+            self.fill(colors.exposed, bars.left, width, top + height - EDGE, EDGE)
+
+    def _strips(self, strips: list[Strip], is_reference: bool) -> None:
+        bars = BarPainter(self, strips, _UNMATCHED_PALENESS if self.matches else _REFERENCE_PALENESS * is_reference)
+        bars.fill()
         if self.chart.trace:
-            self._veil_idle(strip)
-        self._pins(strip, bars)
-        self._labels(strip, bars.where(bars.right - bars.left >= _LABEL_FROM))
-        if self.marks is not None:
-            marked = bars.where(self.chart.marked(row, bars.index, self.marks))
-            self.outline(strip, marked.joined(np.zeros(len(marked.index), bool)), QPen(theme.now().ink, 1.6))
-        if self.task != NONE and row.kind not in (RowKind.PARTITIONS, RowKind.LAYERS) and not row.is_reference:
-            self.outline(strip, bars.where(row.first[bars.index] == self.task), QPen(theme.now().accent, 2.4))
+            bars.veil_idle()
+        bars.mark_pins()
+        bars.label()
+        if self.marks is not None and self.matches is None:
+            bars.outline(self.marks)
 
-    def _veil_idle(self, strip: Strip) -> None:
-        left, idle = idle_columns(strip.row, self.scale, self.density)
-        self.painter.setBrush(theme.translucent(theme.now().paper, 0.7))
-        height = np.minimum(np.round(idle * (strip.height - 1)), strip.height - _EDGE)
-        self._draw(left, np.full(len(left), 1 / self.density), self._origin + strip.top, height)
+    def _matched(self, bands: list[Band], matches: Matches) -> None:
+        """Drawn by themselves, or those that share a column with other tasks would be lost."""
+        strips = [
+            replace(strip, row=matches.rows[row])
+            for band in bands
+            for strip in band.strips
+            for row in (self.chart.devices[band.device] if band.is_folded else (strip.row,))
+            if row in matches.rows
+        ]
+        if strips:
+            bars = BarPainter(self, strips)
+            bars.fill(_LEAST_MATCH_WIDTH)
+            bars.label()
 
-    def _labels(self, strip: Strip, bars: Bars) -> None:
-        row, top = strip.row, self._origin + strip.top
-        pixels = 11 if strip.height > 14 else 10
-        for bar, left, right in zip(bars.index.tolist(), bars.left.tolist(), bars.right.tolist(), strict=True):
-            room, choices = right - left - 4, self.chart.labels(row, bar)
-            label = first_to_fit(choices, room, pixels)
-            if label or room >= _SHORTEN_FROM:
-                color = (
-                    theme.now().ink
-                    if row.is_reference
-                    else theme.readable_on(bar_color(row.color[bar], _TINTS[row.kind]))
-                )
-                draw_text(
-                    self.painter,
-                    QRectF(left + 1.5, top, room, strip.height - 1),
-                    label or choices[0],
-                    color,
-                    0.5,
-                    pixels,
-                )
+    def _chosen_task(self) -> None:
+        box, scale = self.task_box(self.task), self.scale
+        left, right = max(box.left(), scale.left), min(box.right(), scale.left + scale.width)
+        if box.height() and left <= right:
+            self.painter.setPen(QPen(theme.now().accent, 2.4))
+            self.painter.setBrush(Qt.BrushStyle.NoBrush)
+            self.painter.drawRect(
+                QRectF(int(left) + 0.5, box.top(), max(int(right) - int(left) - 1, 0.5), box.height())
+            )
 
     def _ruler(self, ticks: list[tuple[float, str]]) -> None:
-        box = QRectF(self.area.left(), self.area.top(), self.area.width(), RULER_HEIGHT)
-        self.painter.fillRect(box, theme.now().paper)
-        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
-        draw_text(
-            self.painter,
-            QRectF(box.left(), box.top(), self.layout.gutter - 6, RULER_HEIGHT - 2),
-            "time",
-            theme.now().muted,
-            1,
-            10,
-        )
-        for time_us, label in ticks:
-            line = self.upright(time_us, box.top() + 6, box.bottom())
-            self.painter.setPen(QPen(theme.now().border, 1))
-            self.painter.drawLine(line)
-            if line.x1() + 5 + width_of(label) <= box.right():
-                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.now().ink)
+        box, colors = QRectF(self.area.left(), self.area.top(), self.area.width(), RULER_HEIGHT), theme.now()
+        self.painter.fillRect(box, colors.paper)
+        self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), colors.border)
+        places = np.floor(self.scale.x(np.array([time_us for time_us, _ in ticks])))
+        self.fill(colors.border, places, 1, box.top() + 6, RULER_HEIGHT - 6)
+        writer = Writer(self.painter)
+        writer.write(box.left(), box.top(), self.layout.gutter - 6, RULER_HEIGHT - 2, "time", colors.muted, 1, 10)
+        for x, (_, label) in zip(places.tolist(), ticks, strict=True):
+            if x + 5 + width_of(label) <= box.right():
+                writer.write(x + 4, box.top(), 200, RULER_HEIGHT - 2, label, colors.ink)
 
-    def _draw(self, left: Floats, width: Floats, top: float | Floats, height: float | Floats) -> None:
+    def _draw(self, left: Floats, width: Sizes, top: Sizes, height: Sizes) -> None:
         if len(left):
             self._rectangles.resize(len(left))
             boxes = self._rectangles.ndarray()

@@ -1,5 +1,7 @@
 """Hands the timeline's mouse events to its gestures."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QObject, QPointF, Qt
@@ -19,6 +21,8 @@ class Pointer(QObject):
         """While it is over the viewport."""
         self.holder: Gesture | None = None
         """The gesture that has the press."""
+        self.is_busy = False
+        """A gesture is handling a press or a release."""
         self._view = view
         self._hovered: Gesture | None = None
         self._shown = Hover()
@@ -37,10 +41,12 @@ class Pointer(QObject):
     def press(self, event: QMouseEvent) -> None:
         self.cancel()
         self.at, hit = event.position(), self._view.hit(event.position())
-        self.holder = next((gesture for gesture in self._view.gestures if gesture.press(event, hit)), None)
+        with self._busy():
+            self.holder = next((gesture for gesture in self._view.gestures if gesture.press(event, hit)), None)
 
     def move(self, event: QMouseEvent) -> None:
         self.at = event.position()
+        self._view.viewport().update()  # The ruler shows the pointer's time.
         if self.holder and event.buttons():
             self.holder.move(event)
         elif not event.buttons():
@@ -50,7 +56,8 @@ class Pointer(QObject):
     def release(self, event: QMouseEvent) -> None:
         holder, self.holder = self.holder, None
         if holder:
-            holder.release(event)
+            with self._busy():
+                holder.release(event)
 
     def double_click(self, event: QMouseEvent) -> None:
         hit = self._view.hit(event.position())
@@ -64,6 +71,7 @@ class Pointer(QObject):
 
     def leave(self) -> None:
         self.at = None
+        self._view.viewport().update()
         self.end_hover()
 
     def end_hover(self) -> None:
@@ -72,6 +80,14 @@ class Pointer(QObject):
         if self._shown.tip:
             QToolTip.hideText()
         self._shown = Hover(self._shown.cursor)
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        self.is_busy = True
+        try:
+            yield
+        finally:
+            self.is_busy = False
 
     def _hover(self, event: QMouseEvent) -> None:
         point, hit = event.position(), self._view.hit(event.position())

@@ -6,7 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.model.arrays import NONE, Floats, Ints
+from studio.model.arrays import NONE, Flags, Floats, Ints
+
+
+def distinct(values: Ints) -> frozenset[int]:
+    """Quick where equal values come in runs."""
+    return frozenset(values[:1].tolist()) | frozenset(np.unique(values[1:][values[1:] != values[:-1]]).tolist())
 
 
 class RowKind(Enum):
@@ -30,15 +35,39 @@ class Row:
     color: Ints
     is_reference: bool = False
     """It shows a trace's recording beside the replay, and so its tasks are the recording's."""
+    stream: str = ""
+
+    @property
+    def has_tasks(self) -> bool:
+        """Each bar is one task, and not a run of them."""
+        return self.kind not in (RowKind.PARTITIONS, RowKind.LAYERS)
 
     @cached_property
     def colors(self) -> frozenset[int]:
-        return frozenset(np.unique(self.color).tolist())
+        return distinct(self.color)
 
     @cached_property
     def busy_before(self) -> Floats:
         """The time in all bars before each one, and then in all."""
         return np.concatenate(([0.0], np.cumsum(self.end - self.start)))
+
+    def busy_until(self, times: Floats) -> Floats:
+        """The time in bars up to each of these."""
+        last = np.minimum(self.end.searchsorted(times, "right"), len(self.end) - 1)
+        begun = np.maximum(np.minimum(times, self.end[last]) - self.start[last], 0.0)
+        busy: Floats = self.busy_before[last] + begun
+        return busy
+
+    def where(self, kept: Flags) -> "Row":
+        columns = (column[kept] for column in (self.start, self.end, self.first, self.last, self.color))
+        return Row(self.kind, self.caption, *columns, is_reference=self.is_reference, stream=self.stream)
+
+    def edge_near(self, time_us: float) -> float:
+        """The nearest start or end of a bar; infinite if there is none."""
+        after = int(np.searchsorted(self.end, time_us))
+        near = slice(max(after - 1, 0), after + 1)
+        edges: list[float] = [*self.start[near].tolist(), *self.end[near].tolist()]
+        return min(edges, key=lambda edge: abs(edge - time_us), default=np.inf)
 
     def bar_at(self, time_us: float, reach_us: float) -> int:
         """The bar under a time, or else the nearest within reach, or `NONE`."""

@@ -29,6 +29,11 @@ class TimeScale:
     def time(self, x: float) -> float:
         return self.start + (x - self.left) * self.us_per_pixel
 
+    def label(self, time_us: float) -> str:
+        """As exact as a pixel."""
+        unit, size = TIME.unit_for(self.end / 3)
+        return f"{time_us / size:,.{max(0, math.ceil(-math.log10(self.us_per_pixel / size)))}f} {unit}"
+
     def ticks(self) -> list[tuple[float, str]]:
         """Round times in one unit, with just the decimals that tell them apart."""
         unit, size = TIME.unit_for(self.end / 3)

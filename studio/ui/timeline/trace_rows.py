@@ -5,14 +5,13 @@ import numpy as np
 from studio.model.arrays import Ints, ints
 from studio.model.result import Result
 from studio.model.timeline import HOST_LANE, Activity
-from studio.ui.timeline.colors import task_colors
 from studio.ui.timeline.rows import Row, RowKind
 
 _KINDS = (RowKind.OPS, RowKind.COMMUNICATION, RowKind.HOST)
 
 
-def rank_rows(result: Result, reference: Result | None, device: int) -> tuple[Row, ...]:
-    """The busiest compute stream comes first, as it also shows the exposed communication."""
+def rank_rows(result: Result, reference: Result | None, device: int, colors: dict[Result, Ints]) -> tuple[Row, ...]:
+    """The busiest compute stream comes first, as it also shows the exposed communication. `colors` are by task."""
     own, recorded = _lanes(result, device), _lanes(reference, device) if reference else {}
     # Sorting by the recording keeps the rows in place under a what-if.
     ranking = {name: _ranking(result, name, lane) for name, lane in own.items()}
@@ -22,9 +21,9 @@ def rank_rows(result: Result, reference: Result | None, device: int) -> tuple[Ro
     for name in sorted(ranking, key=ranking.__getitem__):
         kind = _KINDS[ranking[name][0]]
         if reference and name in recorded:
-            rows.append(_row(reference, kind, "recorded", recorded[name], is_reference=True))
-        rows.append(_row(result, kind, name, own.get(name, ints())))
-    return tuple(rows) or (_row(result, RowKind.OPS, "no work", ints()),)
+            rows.append(_row(reference, kind, name, recorded[name], colors[reference], is_reference=True))
+        rows.append(_row(result, kind, name, own.get(name, ints()), colors[result]))
+    return tuple(rows) or (_row(result, RowKind.OPS, "no work", ints(), ints()),)
 
 
 def _lanes(result: Result, device: int) -> dict[str, Ints]:
@@ -45,7 +44,7 @@ def _ranking(result: Result, name: str, lane: Ints) -> tuple[int, float, float]:
     return _KINDS.index(kind), -compute if kind is RowKind.OPS else 0.0, -comm
 
 
-def _row(result: Result, kind: RowKind, caption: str, lane: Ints, is_reference: bool = False) -> Row:
+def _row(result: Result, kind: RowKind, stream: str, lane: Ints, colors: Ints, is_reference: bool = False) -> Row:
     # A profiler's rounding lets neighbours overlap, and looking bars up needs their ends in order.
     start, end = result.timeline.start[lane], np.maximum.accumulate(result.timeline.end[lane])
-    return Row(kind, caption, start, end, lane, lane, task_colors(result, lane, "activity"), is_reference)
+    return Row(kind, "recorded" if is_reference else stream, start, end, lane, lane, colors[lane], is_reference, stream)

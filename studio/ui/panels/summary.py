@@ -1,0 +1,218 @@
+"""The table of what runs in the timeline's area. Choosing rows selects their ops."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtGui import QPainter, QShowEvent
+from PySide6.QtWidgets import (
+    QHBoxLayout,
+    QHeaderView,
+    QSizePolicy,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+    QVBoxLayout,
+    QWidget,
+)
+
+from studio.model.arrays import NONE, Ints, ints
+from studio.model.errors import counted
+from studio.model.units import TIME
+from studio.ui import theme
+from studio.ui.fields import choice_box
+from studio.ui.panels.listing import ROW_HEIGHT
+from studio.ui.text import plain_label, tooltip
+from studio.ui.timeline.summary import GROUPINGS, Summary, summarise
+from studio.ui.worker import Worker
+
+if TYPE_CHECKING:
+    from studio.ui.window import MainWindow
+
+Index = QModelIndex | QPersistentModelIndex
+_Role = Qt.ItemDataRole
+_COLUMNS = {
+    "Name": "",
+    "Count": "Tasks that take any time.",
+    "Total": "Their time inside the area.",
+    "Mean": "Of the whole tasks, also those that the area cuts.",
+    "Share": "Of the total of all rows.",
+}
+_TOTAL, _SHARE = 2, 4
+
+
+class _Groups(QAbstractTableModel):
+    def __init__(self) -> None:
+        super().__init__()
+        self.summary: Summary | None = None
+        self.order: Ints = ints()
+        self._values: tuple[np.ndarray, ...] = ()
+
+    def fill(self, summary: Summary | None, column: int, order: Qt.SortOrder) -> None:
+        self.beginResetModel()
+        self.summary, self.order = summary, ints()
+        if summary:
+            self._values = (
+                np.arange(len(summary.names)),
+                summary.count,
+                summary.total_us,
+                summary.mean_us,
+                summary.share,
+            )
+            sign = -1 if order == Qt.SortOrder.DescendingOrder else 1
+            self.order = (sign * self._values[column]).argsort(kind="stable")
+        self.endResetModel()
+
+    def rowCount(self, parent: Index | None = None) -> int:
+        return len(self.order)
+
+    def columnCount(self, parent: Index | None = None) -> int:
+        return len(_COLUMNS)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
+        if orientation != Qt.Orientation.Horizontal:
+            return None
+        title, meaning = list(_COLUMNS.items())[section]
+        side = Qt.AlignmentFlag.AlignRight if section else Qt.AlignmentFlag.AlignLeft
+        answers: dict[int, Any] = {
+            _Role.DisplayRole: title,
+            _Role.ToolTipRole: meaning or None,
+            _Role.TextAlignmentRole: side | Qt.AlignmentFlag.AlignVCenter,
+            _Role.InitialSortOrderRole: (
+                Qt.SortOrder.DescendingOrder if section else Qt.SortOrder.AscendingOrder
+            ).value,
+        }
+        return answers.get(role)
+
+    def data(self, index: Index, role: int = _Role.DisplayRole) -> Any:
+        column = index.column()
+        if role == _Role.TextAlignmentRole and column:
+            return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        if self.summary is None or role not in (_Role.DisplayRole, _Role.ToolTipRole, _Role.UserRole):
+            return None
+        value = self._values[column][self.order[index.row()]].item()
+        if role == _Role.UserRole:
+            return value
+        text = (self.summary.names.__getitem__, "{:,}".format, TIME.format, TIME.format, "{:.1%}".format)[column](value)
+        return text if role == _Role.DisplayRole else tooltip(text[:600]) if column == 0 else None
+
+
+class _ShareBar(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        super().paint(painter, option, index)
+        box = option.rect.adjusted(8, 4, -48, -4)
+        box.setWidth(max(round(box.width() * index.data(_Role.UserRole)), 1))
+        painter.fillRect(box, theme.translucent(theme.now().accent, 0.55))
+
+
+class SummaryPanel(QWidget):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__()
+        self._window, self._document, self._measuring = window, window.document, window.timeline.measuring
+        self.worker, self.groups, self.table = Worker(self), _Groups(), QTableView()
+        self.grouping, self.heading = (
+            choice_box({key: f"By {title.lower()}" for key, title in GROUPINGS.items()}),
+            plain_label(),
+        )
+        self._is_stale = self._is_selecting = False
+        self._covered: QWidget | None = None
+        """The panel that this one came in front of, for an area."""
+        self.grouping.setAccessibleName("Group by")
+        self.heading.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self._set_up_table()
+        top, column = QHBoxLayout(), QVBoxLayout(self)
+        top.setContentsMargins(6, 3, 4, 3)
+        top.addWidget(self.heading, 1)
+        top.addWidget(self.grouping)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(top)
+        column.addWidget(self.table)
+        self.setFocusProxy(self.table)
+        self.grouping.currentIndexChanged.connect(self._refresh)
+        self._document.changed.connect(self._refresh)
+        self._document.selection_changed.connect(self._follow_selection)
+        self._measuring.area_changed.connect(self._follow_area)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._is_stale:
+            self._refresh()
+
+    def _set_up_table(self) -> None:
+        table, header = self.table, self.table.horizontalHeader()
+        table.setModel(self.groups)
+        table.setAccessibleName("Summary")
+        table.setFont(theme.font(11))
+        table.setShowGrid(False)
+        table.setWordWrap(False)
+        table.setAlternatingRowColors(True)
+        table.setTabKeyNavigation(False)
+        table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        table.setItemDelegateForColumn(_SHARE, _ShareBar(table))
+        table.verticalHeader().hide()
+        table.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
+        table.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
+        header.setFont(theme.font(11))
+        header.setHighlightSections(False)
+        header.setDefaultSectionSize(76)
+        header.resizeSection(_SHARE, 170)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        header.setSortIndicatorShown(True)
+        header.setSortIndicator(_TOTAL, Qt.SortOrder.DescendingOrder)
+        header.sortIndicatorChanged.connect(lambda: self._fill(self.groups.summary))
+        table.selectionModel().selectionChanged.connect(self._select)
+
+    def _follow_area(self) -> None:
+        """It comes forward for an area unless the user has closed it, and steps back afterwards."""
+        workspace = self._window.workspace
+        self._refresh()
+        if self._measuring.area and not self.isVisible() and (dock := workspace.dock_of(self)):
+            beside = workspace.tabifiedDockWidgets(dock)
+            self._covered = next(
+                (each.content for each in workspace.docks if each in beside and each.content.isVisible()), None
+            )
+            workspace.bring_forward(self, reopen=False)
+        elif not self._measuring.area:
+            covered, self._covered = self._covered, None
+            if covered and self.isVisible():
+                workspace.bring_forward(covered, reopen=False)
+
+    def _refresh(self) -> None:
+        chart, area, grouping = self._window.timeline.chart, self._measuring.area, self.grouping.currentData()
+        self.worker.drop_pending()
+        self._is_stale = not self.isVisible()
+        if self.groups.summary and (self._is_stale or self.groups.summary.result is not self._document.result):
+            self._fill(None)  # Its tasks may be those of another result.
+        if chart and not self._is_stale:
+            self.worker.submit(lambda: summarise(chart, area, grouping), self._show, self.heading.setText)
+
+    def _show(self, summary: Summary) -> None:
+        area, tasks = self._measuring.area, counted(len(summary.tasks), "task")
+        if area:
+            streams = counted(len(area.streams), "recorded stream" if area.is_recorded else "stream")
+            where = f"{TIME.format(area.length_us)} from {TIME.format(area.start_us)} on {streams}"
+            self.heading.setText(f"{where}: {tasks}, {TIME.format(summary.total_us.sum())} in all")
+        else:
+            self.heading.setText(f"The whole step: {tasks}. For a part of it, drag along the timeline's ruler.")
+        self._fill(summary)
+
+    def _fill(self, summary: Summary | None) -> None:
+        header = self.table.horizontalHeader()
+        self.groups.fill(summary, header.sortIndicatorSection(), header.sortIndicatorOrder())
+
+    def _select(self) -> None:
+        ranges = self.table.selectionModel().selection().toList()
+        if self.groups.summary and ranges:
+            groups = np.concatenate([self.groups.order[each.top() : each.bottom() + 1] for each in ranges])
+            selection = self.groups.summary.selection(groups)
+            if self.groups.summary.result is not self._document.result:
+                selection = replace(selection, task=NONE)  # A task of the recording has no number in the replay.
+            self._is_selecting = True
+            self._measuring.select_within(selection)
+            self._is_selecting = False
+
+    def _follow_selection(self) -> None:
+        if not self._is_selecting:
+            self.table.clearSelection()

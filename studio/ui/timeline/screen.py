@@ -1,0 +1,74 @@
+"""One frame of the timeline on screen: the lanes, what lies over them, and the legend."""
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter
+
+from studio.engine.edit.moves import OntoNothing
+from studio.ui import theme
+from studio.ui.text import draw_text
+from studio.ui.timeline import legend, overlays
+from studio.ui.timeline.backdrop import Backdrop
+from studio.ui.timeline.layout import RULER_HEIGHT, Layout
+from studio.ui.timeline.painter import TimelinePainter
+
+if TYPE_CHECKING:
+    from studio.ui.timeline.view import TimelineView
+
+
+class Screen:
+    def __init__(self, view: "TimelineView") -> None:
+        self._view, self._backdrop = view, Backdrop()
+        self._preview_rows: Layout | None = None
+        self._key: tuple[object, list[list[legend.Entry]]] = None, []
+
+    def lay_out_preview(self) -> None:
+        view, preview = self._view, self._view.document.preview
+        self._preview_rows = view.rows.refilled(preview.chart) if preview and view.rows else None
+        view.viewport().update()
+
+    def paint(self, painter: QPainter) -> None:
+        view, document, whole = self._view, self._view.document, QRectF(self._view.viewport().rect())
+        if view.chart is None or view.rows is None:
+            painter.fillRect(whole, theme.now().paper)
+            draw_text(painter, whole, "The timeline appears here once a model is open.", theme.now().muted, 0.5, 13)
+            return
+        area, preview = QRectF(0, 0, whole.width(), view.lanes_bottom), None
+        marks = document.marks if len(document.selection.ops) else None
+        frame = view.scale, area, view.verticalScrollBar().value(), view.devicePixelRatioF(), marks
+        if document.preview and self._preview_rows:
+            preview = TimelinePainter(painter, document.preview.chart, self._preview_rows, *frame)
+        matches = view.toolbar.search.matches
+        lanes = TimelinePainter(painter, view.chart, view.rows, *frame, document.selection.task, preview, matches)
+        self._backdrop.draw(preview or lanes)
+        painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
+        if not view.rows.bands:
+            draw_text(
+                painter, area, "No lane matches the filter. Esc in its field clears it.", theme.now().muted, 0.5, 13
+            )
+        if preview:
+            overlays.previous_end(preview, view.chart.result.timeline.makespan, "ends here now")
+        elif document.previous and not view.chart.trace:
+            overlays.previous_end(lanes, document.previous.timeline.makespan)
+        if document.selection.moment:
+            overlays.moment(lanes, document.selection.moment)
+        for layer in view.layers:
+            painter.save()
+            layer(lanes)
+            painter.restore()
+        painter.setClipping(False)
+        if preview:
+            overlays.preview_notice(lanes, preview.chart.result.timeline.makespan)
+        self._footer(lanes, QRectF(0, area.bottom(), whole.width(), legend.LINE_HEIGHT))
+
+    def _footer(self, lanes: TimelinePainter, box: QRectF) -> None:
+        drops = self._view.drops
+        lanes.painter.fillRect(box, theme.now().paper)
+        if drops.is_dragging:
+            overlays.empty_space(lanes, box, isinstance(drops.target, OntoNothing))
+            return
+        if (shown := (lanes.chart, lanes.layout, box.width(), theme.now())) != self._key[0]:
+            self._key = shown, legend.wrapped(legend.entries(lanes.chart, lanes.layout), box.width() - 16, 1)
+        box.setLeft(legend.paint_legend(lanes.painter, self._key[1], 8, box.top()))
+        overlays.advice(lanes, box)
