@@ -7,7 +7,6 @@ import pytest
 
 from studio.engine.edit import devices, partitions
 from studio.engine.evaluate import evaluate
-from studio.engine.layered import lay_out
 from studio.model.cluster import Link
 from studio.model.errors import InputError
 from tests.support.builders import chain, layout, make_cluster, make_project
@@ -82,17 +81,3 @@ def test_transfers_take_the_node_link_the_network_or_their_own():
     cluster = replace(cluster, devices=nodes, network=Link(1e5), overrides=((97, 98, Link(1e4)),))
     tasks = evaluate(make_project(chain([1] * 4), cluster, range(4))).timeline.tasks
     assert tasks.duration[tasks.tensor >= 0].tolist() == pytest.approx([10, 100, 1000])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_layered_drawing_points_down_and_nothing_overlaps(seed):
-    rng = random.Random(seed)
-    widths = [rng.uniform(20, 90) for _ in range(40)]
-    edges = sorted({(rng.randrange(node), node) for node in range(3, 40) for _ in range(2)})
-    drawn = lay_out(widths, edges, gap=10)
-    assert all(
-        drawn.rank[target] - drawn.rank[source] == len(bends) + 1
-        for (source, target), bends in zip(edges, drawn.bends, strict=True)
-    )
-    pairs = [(a, b) for a in range(40) for b in range(a) if drawn.rank[a] == drawn.rank[b]]
-    assert all(abs(drawn.x[a] - drawn.x[b]) >= (widths[a] + widths[b]) / 2 + 10 - 1e-9 for a, b in pairs)

@@ -2,11 +2,12 @@
 
 import time
 
-from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, QPoint, QPointF, QRectF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialog, QLineEdit, QMenu
 
+from studio.ui.dag.cards import device_box
 from studio.ui.timeline.chart import RowKind
 from studio.workflow.opening import Opened
 
@@ -50,6 +51,7 @@ def wait_until(condition):
 def wait_idle(window):
     """Until every edit and preview is through and painted."""
     wait_until(lambda: not (window.document.running or window.dragging.previewing or window.curves.worker.busy))
+    wait_until(lambda: not window.dag.busy)
     QApplication.processEvents()
 
 
@@ -223,15 +225,25 @@ def in_graph(window, place):
 
 
 def card(window, partition):
-    """On a partition's card, below its title."""
-    box = window.dag.diagram.cards[partition].box
-    return in_graph(window, QPointF(box.center().x(), box.top() + 36))
+    """On the head of a partition's card, below its title."""
+    left, top, width, _ = window.dag.diagram.top[partition].rect
+    return in_graph(window, QPointF(left + min(width, 150) / 2, top + 30))
+
+
+def card_device(window, partition):
+    card = QRectF(*window.dag.diagram.top[partition].rect)
+    return in_graph(window, device_box(window.document.result, partition, card).center())
+
+
+def graph_place(window, label):
+    places = [place for place in window.dag.diagram.walk() if place.label == label]
+    assert places, f"the graph does not show {label}"
+    return places[0]
 
 
 def card_line(window, label):
-    lines = [line for each in window.dag.diagram.cards for line in each.lines if line.branch.label == label]
-    assert lines, f"no card shows {label}"
-    return in_graph(window, lines[0].box.center())
+    """A box in the graph, or its title if it is open."""
+    return in_graph(window, QRectF(*graph_place(window, label).head).center())
 
 
 def tree_row(window, label):

@@ -38,7 +38,7 @@ def in_tree(window, label):
 SOURCES = {"timeline": driver.bar, "graph": driver.card_line, "tree": in_tree}
 THIRD_DEVICE = {
     "timeline": lambda window: driver.lane(window, 2),
-    "graph": lambda window: driver.in_graph(window, window.dag.diagram.cards[2].device_box.center()),
+    "graph": lambda window: driver.card_device(window, 2),
     "tree": lambda window: driver.tree_row(window, "cpu2"),
 }
 SECOND_PARTITION = {
@@ -62,7 +62,7 @@ def test_a_drop_on_a_device_moves_exactly_the_block(window, gpt2, source, target
     assert set(device_of(shown.project)[block(gpt2, 1)]) == {2}
     assert not shown.problems
     assert np.array_equal(window.timeline.chart.result.timeline.end, evaluate(shown.project).timeline.end)
-    assert len(window.dag.diagram.cards) == len(shown.project.plan.partitions) > 4
+    assert len(window.dag.diagram.top) == len(shown.project.plan.partitions) > 4
 
 
 @pytest.mark.parametrize("target", SECOND_PARTITION)

@@ -49,7 +49,7 @@ def test_the_views_follow_a_running_search_and_stopping_keeps_its_best(empty_win
     QTest.keyClick(window.windowHandle(), Qt.Key.Key_F9)
     driver.wait_until(lambda: window.document.result.bottleneck_us == 30)
     assert window.searching.is_running and window.document.snapshot.history.undo_label is None
-    assert len(window.dag.diagram.cards) == 2 and window.search.run.text().startswith("Stop")
+    assert len(window.dag.diagram.top) == 2 and window.search.run.text().startswith("Stop")
     push(window, window.search.run)
     kept = window.document.snapshot
     assert not window.searching.is_running and kept.history.undo_label == "Optimize"

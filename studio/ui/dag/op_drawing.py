@@ -1,25 +1,27 @@
 """One partition's ops as a drawing, with what enters and leaves it."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
-from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QColor, QPainter, QPen
 
 from studio.engine.dataflow import dataflow
-from studio.engine.layered import lay_out
+from studio.engine.layout.arranging import Style, arrange
+from studio.engine.layout.ordering import skeleton
 from studio.model.arrays import NONE, Ints, unique_pairs
 from studio.model.errors import counted
 from studio.model.graph import Role
 from studio.model.result import Result
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
+from studio.ui.dag.wires import Wires
 from studio.ui.text import draw_text, width_of
 
 MOST_OPS = 1500
 """A larger partition is drawn as runs of ops."""
-NODE_HEIGHT, RANK_STEP, GAP, WIDEST, MARGIN, HEADING = 30, 50, 16, 230, 14, 30
+NODE_HEIGHT, WIDEST, MARGIN, HEADING, BREADTH = 30, 230, 14, 30, 10
+STYLE = Style(rank_gap=16, node_gap=16, line_gap=9)
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,12 @@ class OpDrawing:
         own = result.project.plan.partitions[partition]
         self.title = f"{own.name} on {result.device_names(partition)}"
         self._color = own.color
-        self._nodes, self._edges = _nodes_and_edges(result, partition)
-        self._layout = lay_out([node.width for node in self._nodes], self._edges, GAP)
-        self._boxes = [
-            QRectF(x - node.width / 2, rank * RANK_STEP, node.width, NODE_HEIGHT)
-            for node, x, rank in zip(self._nodes, self._layout.x, self._layout.rank, strict=True)
-        ]
-        bounds = QRectF()
-        for box in (*self._boxes, *(QRectF(x, 0, 1, 1) for bends in self._layout.bends for x, _ in bends)):
-            bounds |= box
+        self._nodes, edges = _nodes_and_edges(result, partition)
+        shape = skeleton(len(self._nodes), tuple((*edge, False) for edge in edges), BREADTH)
+        sizes = tuple((width := node.width, NODE_HEIGHT, 9, width - 9, 9, width - 9) for node in self._nodes)
+        self._layout = arrange(shape, sizes, STYLE)
+        self._boxes = [QRectF(*rect) for rect in self._layout.rects]
+        bounds = QRectF(0, 0, self._layout.width, self._layout.height)
         bounds.setWidth(max(bounds.width(), min(width_of(self.title, 13, True) + 2, 600)))
         self.bounds = bounds.adjusted(-MARGIN, -MARGIN - HEADING, MARGIN, MARGIN)
 
@@ -55,8 +54,7 @@ class OpDrawing:
         painter.translate(-self.bounds.topLeft())
         heading = QRectF(self.bounds.left() + MARGIN, self.bounds.top() + MARGIN, self.bounds.width() - 2 * MARGIN, 18)
         draw_text(painter, heading, self.title, theme.now().ink, pixels=13, bold=True)
-        for (source, target), bends in zip(self._edges, self._layout.bends, strict=True):
-            self._edge(painter, self._boxes[source], self._boxes[target], bends)
+        Wires.of(self._layout, self._layout.skeleton.routes.values()).paint(painter, theme.now().muted, 1)
         for node, box in zip(self._nodes, self._boxes, strict=True):
             fill: QColor = theme.now().panel if node.is_tensor else theme.partition_color(self._color, 0.7)
             painter.setPen(QPen(theme.now().border if node.is_tensor else theme.partition_color(self._color), 1))
@@ -66,20 +64,6 @@ class OpDrawing:
             line = QRectF(box.left() + 7, box.top() + 2, box.width() - 14, 14)
             draw_text(painter, line, node.title, theme.now().ink, 0.5, bold=True)
             draw_text(painter, line.translated(0, 12), node.detail, theme.now().ink, 0.5, 10)
-
-    @staticmethod
-    def _edge(painter: QPainter, source: QRectF, target: QRectF, bends: list[tuple[float, int]]) -> None:
-        points = [QPointF(source.center().x(), source.bottom())]
-        points += (QPointF(x, rank * RANK_STEP + y) for x, rank in bends for y in (0, NODE_HEIGHT))
-        tip = QPointF(min(max(points[-1].x(), target.left() + 12), target.right() - 12), target.top())
-        path = QPainterPath(points[0])
-        for start, end in pairwise([*points, tip - QPointF(0, 5)]):
-            middle = (start.y() + end.y()) / 2
-            path.cubicTo(QPointF(start.x(), middle), QPointF(end.x(), middle), end)
-        painter.strokePath(path, QPen(theme.now().muted, 1))
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(theme.now().muted)
-        painter.drawPolygon([tip, tip + QPointF(-3, -5), tip + QPointF(3, -5)])
 
 
 def _nodes_and_edges(result: Result, partition: int) -> tuple[list[_Node], list[tuple[int, int]]]:

@@ -1,169 +1,221 @@
-"""Draws a diagram, for the screen and for exports."""
+"""Draws a scene, for the screen and for exports. It visits only boxes in sight, and shows less as they get smaller."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
+from PySide6.QtGui import QColor, QPainter, QPen
 
-from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
-from studio.model.arrays import Flags
-from studio.model.errors import counted
+from studio.engine.edit.moves import OntoPartition
+from studio.engine.layout.diagram import inner_origin
+from studio.engine.layout.levels import Kind
+from studio.engine.layout.nesting import CARD_HEAD, CHEVRON, NODE_HEIGHT, TITLE_HEIGHT, Box
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
-from studio.ui.dag.cards import HEAD_HEIGHT, TITLE_HEIGHT, Card, Diagram, Line, Route
-from studio.ui.facts import capacity_text
-from studio.ui.selection import all_marked
+from studio.ui.dag import cards, labels
+from studio.ui.dag.emphasis import Emphasis
+from studio.ui.dag.scene import Mix, Scene
+from studio.ui.dag.shades import draw_chevron, draw_pin, heat_color
+from studio.ui.dag.wires import Wires, all_wires
 from studio.ui.text import draw_text, first_to_fit, tails, width_of
 
-ARROW = 6
-LEAST_NAME_WIDTH = 70
+OUTLINE_ZOOM, TEXT_ZOOM, SHAPE_ZOOM = 0.3, 0.5, 1.6
+"""From these on, boxes have borders; then text; then edges tell their shapes."""
+LEAST_CHILD_AREA = 160
+"""In pixels. An open box that has less for each child is drawn as a folded one."""
+STRIP = 3
 
 
 @dataclass
-class DiagramPainter:
+class ScenePainter:
     painter: QPainter
-    diagram: Diagram
-    marks: Flags | None = None
-    target: Target | None = None
+    scene: Scene
+    zoom: float = 1.0
+    """Pixels to a unit, as the painter is already scaled."""
+    emphasis: Emphasis = field(default_factory=Emphasis)
+    names_from_afar: bool = True
+    _captions: list[tuple[QRectF, str, bool]] = field(default_factory=list)
 
     def paint(self, visible: QRectF) -> None:
-        self.painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        at_fault = {edge for problem in self.diagram.result.problems for edge in problem.edges}
-        routes = [
-            (
-                route,
-                theme.now().bad if (route.crossing.source, route.crossing.target) in at_fault else theme.now().muted,
-            )
-            for route in self.diagram.routes
-        ]
-        routes.sort(key=lambda pair: pair[1] is theme.now().bad)  # On a shared track, the fault goes on top.
-        for route, color in routes:
-            self._route(route, color)
-        for route, color in routes:
-            self._route_label(route, color)
-        for card in self.diagram.cards:
-            if card.box.intersects(visible):
-                self._card(card, visible)
+        painter, colors = self.painter, theme.now()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, self.zoom >= OUTLINE_ZOOM)
+        self._inside(self.scene.diagram.root, 0, 0, visible, 0, False)
+        if self.scene.diagram.root.arrangement.sideways and self.zoom >= TEXT_ZOOM:
+            for box, text, at_fault in labels.crossing_labels(self.scene, visible):
+                painter.fillRect(box, theme.translucent(colors.paper, 0.8))
+                draw_text(painter, box, text, colors.bad if at_fault else colors.ink, 0.5, 10)
+        self._paint_captions()
 
-    def _route(self, route: Route, color: QColor) -> None:
-        *_, before, tip = route.points
-        back = -ARROW if tip.x() > before.x() else ARROW
-        points = (*route.points[:-1], tip + QPointF(back, 0))
-        path = QPainterPath(points[0])
-        for start, end in pairwise(points):
-            middle = (start.x() + end.x()) / 2
-            path.cubicTo(QPointF(middle, start.y()), QPointF(middle, end.y()), end)
-        style = Qt.PenStyle.DashLine if route.crossing in self.diagram.backward else Qt.PenStyle.SolidLine
-        self.painter.strokePath(path, QPen(color, 2 if color is theme.now().bad else 1.2, style))
-        self._triangle([tip, tip + QPointF(back, -3.5), tip + QPointF(back, 3.5)], color)
+    def _inside(self, box: Box, left: float, top: float, visible: QRectF, color: int, all_marked: bool) -> None:
+        """`visible` is in the scene's coordinates, and `color` is that of the card around."""
+        painter, scene, level, zoom = self.painter, self.scene, box.level, self.zoom
+        marked = self.emphasis.marked.shares(level) if self.emphasis.marked and not all_marked else None
+        found = self.emphasis.found.shares(level) if self.emphasis.found else None
+        self._wires(box, left, top, visible, marked is not None)
+        mixes = scene.mixes(level) if scene.diagram.grouping == "module" else None
+        x0, y0, x1, y1 = visible.left() - left, visible.top() - top, visible.right() - left, visible.bottom() - top
+        for child, (x, y, width, height) in enumerate(box.arrangement.rects[: len(level)]):
+            if x > x1 or y > y1 or x + width < x0 or y + height < y0:
+                continue
+            rect, kind, inner = QRectF(left + x, top + y, width, height), level.kinds[child], box.inner.get(child)
+            if inner and width * height * zoom * zoom < LEAST_CHILD_AREA * len(inner.level):
+                inner = None
+            if mixes:
+                color = scene.device_colors[max(mixes[child], key=lambda part: part[1])[0]]
+            if kind is Kind.PARTITION:
+                color = scene.result.project.plan.partitions[child].color
+                self._card(box, child, rect, inner is not None, color)
+            else:
+                self._node(box, child, rect, inner is not None, color, mixes[child] if mixes else None)
+            share = marked[child] if marked else 0.0
+            if zoom < TEXT_ZOOM and self.names_from_afar and width * zoom > 44 and height * zoom > 13:
+                self._captions.append((rect.intersected(visible), level.labels[child], True))
+            if inner:
+                origin = inner_origin((left + x, top + y, width, height), kind, inner)
+                self._inside(inner, *origin, visible, color, all_marked or share == 1)
+            if found and found[child] and not inner:
+                self._ring(rect, theme.now().delay, 3, 1.5)
+            if share == 1 or (share and not inner):
+                self._ring(rect, theme.now().accent, 2.2 if share == 1 else 1.4, 0.5, share < 1)
+            if isinstance(target := self.emphasis.target, OntoPartition) and self._is_in(box, child, target.partition):
+                self._ring(rect, theme.now().accent, 3, 1)
 
-    def _route_label(self, route: Route, color: QColor) -> None:
-        label = ("∇" if route.crossing in self.diagram.backward else "") + SIZE.format(route.crossing.bytes)
-        width = width_of(label, 10) + 1
-        box = QRectF(route.label_at.x() - width / 2, route.label_at.y() - 13, width, 12)
-        self.painter.fillRect(box, theme.translucent(theme.now().paper, 0.85))
-        draw_text(self.painter, box, label, color if color is theme.now().bad else theme.now().ink, 0.5, 10)
+    def _is_in(self, box: Box, child: int, partition: int) -> bool:
+        if self.scene.diagram.grouping == "partition":
+            return box is self.scene.diagram.root and child == partition
+        return child not in box.inner and self.scene.main_partitions(box.level)[child] == partition
 
-    def _card(self, card: Card, visible: QRectF) -> None:
-        result, painter, box = self.diagram.result, self.painter, card.box
-        partition, ops = result.project.plan.partitions[card.partition], result.members[card.partition]
-        painter.fillRect(box, theme.now().paper)
-        painter.fillRect(
-            QRectF(box.left(), box.top(), box.width(), TITLE_HEIGHT), theme.partition_color(partition.color, 0.3)
-        )
-        if len(ops):
-            self._chevron(QPointF(box.left() + 10, box.top() + TITLE_HEIGHT / 2), card.is_open, theme.now().ink)
-        chip = self._device_chip(card)
-        title = QRectF(box.left() + 18, box.top(), chip.left() - box.left() - 20, TITLE_HEIGHT)
-        draw_text(painter, title, partition.name, theme.now().ink, pixels=12, bold=True)
-        figures = QRectF(box.left() + 7, box.top() + TITLE_HEIGHT + 2, box.width() - 14, 17)
-        time = TIME.format(result.source_time_us[ops].sum())
-        draw_text(painter, figures, time, theme.now().ink, bold=True)
-        figures.setLeft(figures.left() + width_of(time, 11, True) + 3)
-        copies = f" ×{partition.replication}" if partition.replication > 1 else ""
-        count = first_to_fit((counted(len(ops), "op") + copies, copies), figures.width(), 10)
-        draw_text(painter, figures, count or "", theme.now().muted, 1, 10)
-        overfull = self._gauge(card, QRectF(box.left() + 7, box.top() + 45, box.width() - 14, 6))
-        if card.lines:
-            painter.fillRect(QRectF(box.left(), box.top() + HEAD_HEIGHT - 1, box.width(), 1), theme.now().grid)
-        for line in card.lines:
-            if line.box.intersects(visible):
-                self._line(line)
-        if isinstance(self.target, OntoPartition) and self.target.partition == card.partition:
-            pen = QPen(theme.now().accent, 3)
-        elif self.marks is not None and all_marked(result.project.graph, ops, self.marks):
-            pen = QPen(theme.now().ink, 2)
+    def _wires(self, box: Box, left: float, top: float, visible: QRectF, may_light: bool) -> None:
+        painter, colors, arrangement, zoom = self.painter, theme.now(), box.arrangement, self.zoom
+        if (
+            zoom < OUTLINE_ZOOM
+            and arrangement.width * arrangement.height * zoom**2 < 12 * LEAST_CHILD_AREA * len(box.level) ** 0.5
+            and not arrangement.sideways
+        ):
+            return
+        painter.translate(left, top)
+        color = colors.muted if zoom >= OUTLINE_ZOOM else theme.mixed(colors.muted, colors.paper, 0.45)
+        all_wires(arrangement).paint(painter, color, zoom, heads=zoom >= OUTLINE_ZOOM)
+        shape = arrangement.skeleton
+        if shape.ported and zoom >= TEXT_ZOOM and box is self.scene.diagram.root:
+            for port in (shape.count - 2, shape.count - 1):
+                if shape.above[port] or shape.below[port]:
+                    painter.drawEllipse(QPointF(*arrangement.rects[port][:2]), 2.5, 2.5)
+        if may_light and self.emphasis.marked and zoom >= OUTLINE_ZOOM and (lit := self.emphasis.marked.routes(box)):
+            Wires.of(arrangement, lit).paint(painter, colors.accent, zoom, 1.7)
+        if arrangement.sideways and (bad := self.scene.edges_at_fault):
+            routes = [route for route in shape.routes.values() if any(link[:2] in bad for link in route.links)]
+            Wires.of(arrangement, routes).paint(painter, colors.bad, zoom, 2)
+        painter.translate(-left, -top)
+        if zoom >= SHAPE_ZOOM and not arrangement.sideways:
+            for (x, y), text in labels.shape_labels(self.scene, box, visible.translated(-left, -top)):
+                self._captions.append((QRectF(left + x + 4, top + y + 0.5, 400, 0), text, False))
+
+    def _card(self, root: Box, child: int, rect: QRectF, is_open: bool, color: int) -> None:
+        painter, colors, scene = self.painter, theme.now(), self.scene
+        tally = scene.tally(root.level)
+        if self.zoom >= TEXT_ZOOM:
+            can_open = is_open or len(scene.result.members[child]) > 0
+            painter.fillRect(rect, colors.paper)
+            state = is_open if can_open else None
+            cards.paint_head(painter, scene.result, child, rect, tally.time_us[child], state, self.emphasis.target)
         else:
-            pen = QPen(theme.now().bad, 2) if overfull else QPen(theme.partition_color(partition.color), 1.2)
+            painter.fillRect(rect, theme.partition_color(color, 0.92 if is_open else 0.3))
+            painter.fillRect(
+                QRectF(rect.left(), rect.top(), rect.width(), CARD_HEAD), theme.partition_color(color, 0.3)
+            )
+        if scene.state.heat and not is_open:
+            self._ring(rect, heat_color(tally.heat[child] / (scene.hottest or 1)), 5, 3)
+        used, capacity = cards.fullest_device(scene.result, child)
+        if used > capacity or (tally.faulty[child] and not is_open):
+            self._ring(rect, colors.bad, 2, 0)
+        else:
+            self._ring(rect, theme.partition_color(color), 1, 0)
+        if tally.pinned[child] and not is_open:
+            draw_pin(painter, rect.topRight())
+
+    def _node(self, box: Box, child: int, rect: QRectF, is_open: bool, color: int, mix: Mix | None) -> None:
+        painter, colors, scene, kind = self.painter, theme.now(), self.scene, box.level.kinds[child]
+        is_far, is_mixed = self.zoom < OUTLINE_ZOOM, mix is not None and len(mix) > 1
+        is_hot = bool(scene.state.heat) and not is_open
+        if is_hot:
+            fill = heat_color(scene.tally(box.level).heat[child] / (scene.hottest or 1))
+        elif is_open:
+            fill = colors.stripe if is_mixed else theme.translucent(theme.partition_color(color), 0.07)
+        elif is_far:
+            fill = theme.partition_color(color, 0.35)
+        else:
+            fill = colors.panel if is_mixed else colors.paper if kind is Kind.OP else theme.partition_color(color, 0.78)
+        if is_far:
+            painter.fillRect(rect, fill)
+            return
+        tally = scene.tally(box.level)
+        edge = colors.border if is_mixed else theme.partition_color(color, 0.25)
+        pen = QPen(colors.bad, 2) if tally.faulty[child] and not is_open else self._hairline(edge)
         painter.setPen(pen)
-        painter.setBrush(Qt.BrushStyle.NoBrush)
-        painter.drawRoundedRect(box, 2, 2)
-
-    def _device_chip(self, card: Card) -> QRectF:
-        result, chip = self.diagram.result, card.device_box
-        devices = result.placement.partitions[card.partition].devices
-        names = result.device_names(card.partition)
-        if len(devices) > 1 and width_of(names, 10) > chip.width() - 6:
-            names = f"{len(devices)} devices"
-        chip.setLeft(max(chip.left(), chip.right() - width_of(names, 10) - 9))
-        aimed_at = isinstance(self.target, OntoDevice) and devices == (self.target.device,)
-        self.painter.setPen(QPen(theme.now().accent, 2) if aimed_at else QPen(Qt.PenStyle.NoPen))
-        self.painter.setBrush(theme.now().paper)
-        self.painter.drawRoundedRect(chip, 8, 8)
-        draw_text(self.painter, chip.adjusted(3, 0, -3, 0), names, theme.now().ink, 0.5, 10)
-        return chip
-
-    def _gauge(self, card: Card, box: QRectF) -> bool:
-        """Its share of its fullest device, with the other partitions there in grey. Returns whether that overflows."""
-        result = self.diagram.result
-        figures, devices = result.placement.partitions[card.partition], result.project.cluster.devices
-        fullest = max(
-            figures.devices, key=lambda device: result.placement.memory_bytes[device] / devices[device].memory
-        )
-        capacity, used = devices[fullest].memory, result.placement.memory_bytes[fullest]
-        overfull = used > capacity
-        own = (
-            theme.now().bad if overfull else theme.partition_color(result.project.plan.partitions[card.partition].color)
-        )
-        for size, color in ((capacity, theme.now().grid), (used, theme.now().border), (figures.memory_bytes, own)):
-            width = max(box.width() * min(size / capacity, 1.0), 1.0 if size else 0.0)
-            self.painter.fillRect(QRectF(box.left(), box.top(), width, box.height()), color)
-        own_size = SIZE.format(figures.memory_bytes)
-        text = first_to_fit((f"{own_size}{of}{capacity_text(capacity)}" for of in (" of ", " / ")), box.width(), 10)
-        draw_text(
-            self.painter,
-            QRectF(box.left(), box.bottom() + 1, box.width(), 15),
-            text or own_size,
-            theme.now().bad if overfull else theme.now().muted,
-            pixels=10,
-        )
-        return overfull
-
-    def _line(self, line: Line) -> None:
-        result, box, ops = self.diagram.result, line.box, line.branch.ops
-        if self.marks is not None and (marked := self.marks[ops][~result.project.graph.constant[ops]]).any():
-            self.painter.fillRect(
-                box, theme.mixed(theme.now().accent, theme.now().paper, 0.8 if marked.all() else 0.93)
+        painter.setBrush(fill)
+        radius = 8 if kind is Kind.OP else 2.5
+        painter.drawRoundedRect(rect, radius, radius)
+        head = QRectF(rect.left(), rect.top(), rect.width(), TITLE_HEIGHT if is_open else NODE_HEIGHT)
+        if mix and kind is not Kind.OP and (is_mixed or not is_open):
+            self._strip(QRectF(head.left() + 1, head.bottom() - STRIP, head.width() - 2, STRIP - 0.5), mix)
+            head.setHeight(head.height() - 2)
+        if self.zoom >= TEXT_ZOOM:
+            figure = (
+                SIZE.format(round(tally.heat[child]))
+                if scene.state.heat == "memory"
+                else TIME.format(tally.time_us[child])
             )
-        if not line.branch.is_op:
-            self._chevron(QPointF(box.left() + line.indent + 6, box.center().y()), line.is_open, theme.now().muted)
-        time = TIME.format(result.source_time_us[ops].sum())
-        whole = box.adjusted(line.indent + 13, 0, -5, 0)
-        room = whole.adjusted(0, 0, -width_of(time, 10) - 3, 0)
-        names = [tail for tail in tails(line.branch.label) if not tail.isdigit()] or [line.branch.label]
-        if first_to_fit(names, room.width()) or room.width() >= LEAST_NAME_WIDTH:
-            draw_text(self.painter, whole, time, theme.now().muted, 1, 10)
-        else:
-            room = whole  # The name matters more than the time.
-        name = first_to_fit(names, room.width()) or names[-1]
-        draw_text(self.painter, room, name, theme.now().ink, bold=bool(result.project.plan.pinned[ops].any()))
+            ink = theme.readable_on(fill) if is_hot else colors.ink
+            if kind is not Kind.OP:
+                draw_chevron(painter, head.left() + 8, head.center().y(), is_open, ink if is_hot else colors.muted)
+            head.adjust(7 if kind is Kind.OP else CHEVRON + 2, 0, -4, 0)
+            self._words(head, box.level.labels[child], figure, ink, ink if is_hot else colors.muted, is_open)
+        if tally.pinned[child] and not is_open:
+            draw_pin(painter, rect.topRight())
 
-    def _chevron(self, centre: QPointF, is_open: bool, color: QColor) -> None:
-        corners = ((-3.5, -2), (3.5, -2), (0, 2.5)) if is_open else ((-2, -3.5), (-2, 3.5), (2.5, 0))
-        self._triangle([centre + QPointF(*corner) for corner in corners], color)
+    def _words(self, line: QRectF, label: str, figure: str, ink: QColor, muted: QColor, is_open: bool) -> None:
+        """The name matters more than the figure."""
+        used = width_of(label, 11, is_open)
+        if used > line.width():
+            label = first_to_fit((tail for tail in tails(label) if not tail[:1].isdigit()), line.width()) or label
+            is_open = False
+        elif used + width_of(figure, 10) + 3 <= line.width():
+            beside = line.adjusted(used + 8, 0, 0, 0) if is_open and line.width() > used + 120 else None
+            draw_text(self.painter, beside or line, figure, muted, 0 if beside else 1, 10)
+        draw_text(self.painter, line, label, ink, bold=is_open)
 
-    def _triangle(self, corners: list[QPointF], color: QColor) -> None:
-        self.painter.setPen(Qt.PenStyle.NoPen)
-        self.painter.setBrush(color)
-        self.painter.drawPolygon(corners)
+    def _strip(self, strip: QRectF, mix: Mix) -> None:
+        """Each device gets a sliver at least."""
+        least = min(3.0, strip.width() / len(mix))
+        left, spare = strip.left(), strip.width() - least * len(mix)
+        for device, share in mix:
+            part = QRectF(left, strip.top(), least + spare * share, strip.height())
+            self.painter.fillRect(part, theme.partition_color(self.scene.device_colors[device]))
+            left = part.right()
+
+    def _hairline(self, color: QColor) -> QPen:
+        pen = QPen(color, 1)
+        pen.setCosmetic(self.zoom != 1)
+        return pen
+
+    def _ring(self, rect: QRectF, color: QColor, weight: float, outside: float, dashed: bool = False) -> None:
+        pen = QPen(color, weight, Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine)
+        pen.setCosmetic(self.zoom < 1 or (weight == 1 and self.zoom != 1))
+        self.painter.setPen(pen)
+        self.painter.setBrush(Qt.BrushStyle.NoBrush)
+        self.painter.drawRoundedRect(rect.adjusted(-outside, -outside, outside, outside), 3, 3)
+
+    def _paint_captions(self) -> None:
+        """Text of one size at any zoom: names from afar, and shapes from near. None covers an earlier one."""
+        painter, zoom, colors = self.painter, self.zoom, theme.now()
+        painter.scale(1 / zoom, 1 / zoom)
+        taken: list[QRectF] = []
+        for rect, text, is_name in self._captions[:400]:
+            width = width_of(text, 10, is_name) + 4
+            box = QRectF(rect.left() * zoom, rect.top() * zoom, width, 13)
+            if width <= rect.width() * zoom and not any(map(box.intersects, taken)):
+                taken.append(box)
+                if is_name:
+                    painter.fillRect(box, theme.translucent(colors.paper, 0.85))
+                draw_text(painter, box, text, colors.ink if is_name else colors.muted, 0.5, 10, is_name)
+        painter.scale(zoom, zoom)

@@ -1,0 +1,86 @@
+"""The slim bar above the graph: grouping, colours, folding, the legend and the search field."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QSizePolicy, QToolButton, QWidget
+
+from studio.ui import theme
+from studio.ui.dag.legend import paint_legend
+from studio.ui.dag.scene import Scene
+from studio.ui.text import draw_text, plain_label
+
+HEIGHT = 22
+
+
+class SearchField(QLineEdit):
+    stepped = Signal(int)
+    left = Signal()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.stepped.emit(-1 if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 1)
+        elif event.key() == Qt.Key.Key_Escape:
+            self.clear()
+            self.left.emit()
+        else:
+            super().keyPressEvent(event)
+
+
+class _Note(QWidget):
+    """The legend, or in its place word of a long layout."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scene: Scene | None = None
+        self.text = ""
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            if self.text:
+                draw_text(painter, QRectF(self.rect()), self.text, theme.now().muted)
+            elif self.scene:
+                paint_legend(painter, self.scene, QRectF(self.rect()))
+
+
+class Bar(QWidget):
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.buttons: dict[str, QToolButton] = {}
+        self.note, self.count = _Note(), plain_label(color=theme.now().muted)
+        self.field = SearchField(placeholderText="Find", clearButtonEnabled=True)
+        self.field.setAccessibleName("Find in the graph")
+        self.field.setToolTip("Names, kinds, modules, tensors and shapes. Enter goes to the next hit.")
+        self.field.setFixedHeight(HEIGHT - 3)
+        self.field.setMaximumWidth(140)
+        self.field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setFixedHeight(HEIGHT)
+        self.setFont(theme.font(11))
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self._row = QHBoxLayout(self)
+        self._row.setContentsMargins(2, 1, 3, 1)
+        self._row.setSpacing(0)
+        self._row.addWidget(self.note, 1)
+        self._row.addWidget(self.count)
+        self._row.addSpacing(5)
+        self._row.addWidget(self.field, 1)
+        self._groups = 0
+
+    def add_group(self, *buttons: tuple[str, str, Callable[[], None]], checkable: bool = False) -> None:
+        """Each has a title, a tip and an effect. The Graph menu offers the same to the keyboard."""
+        for title, tip, run in buttons:
+            button = QToolButton(autoRaise=True, text=title, toolTip=tip, checkable=checkable)
+            button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            button.clicked.connect(lambda _=False, run=run: run())
+            self._row.insertWidget(len(self.buttons) + self._groups, button)
+            self.buttons[title] = button
+        self._row.insertSpacing(len(self.buttons) + self._groups, 12)
+        self._groups += 1
+
+    def tell(self, scene: Scene | None, text: str = "") -> None:
+        looks = [(each.state.heat, each.state.grouping) if each else None for each in (scene, self.note.scene)]
+        if text != self.note.text or looks != [("", "partition")] * 2:
+            self.note.update()
+        self.note.scene, self.note.text = scene, text

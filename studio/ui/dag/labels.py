@@ -1,0 +1,125 @@
+"""What edges carry, in words: beside them, and in their tooltips."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from math import hypot
+
+import numpy as np
+from PySide6.QtCore import QRectF
+
+from studio.engine.layout.arranging import Arrangement, Point
+from studio.engine.layout.diagram import Place
+from studio.engine.layout.levels import Level
+from studio.engine.layout.nesting import Box
+from studio.engine.layout.ordering import Route
+from studio.engine.layout.subject import tensors_between
+from studio.model.arrays import Ints
+from studio.model.errors import counted
+from studio.model.graph import Graph
+from studio.model.units import SIZE
+from studio.ui.dag.scene import Scene
+from studio.ui.facts import tensor_line
+from studio.ui.text import facts_html, width_of
+
+MOST_LISTED = 8
+LINE = 12
+
+
+def crossing_labels(scene: Scene, visible: QRectF) -> Iterator[tuple[QRectF, str, bool]]:
+    """The bytes between cards, and whether the edge is at fault: above the line, or below it for the way back.
+
+    A label that would fall on an earlier one is left to the tooltip.
+    """
+    arrangement = scene.diagram.root.arrangement
+    taken: list[QRectF] = []
+    for route in sorted(arrangement.skeleton.routes.values(), key=lambda route: len(route.bends)):
+        x, y = _label_point(arrangement, route)
+        if not visible.adjusted(-40, -LINE, 40, LINE).contains(x, y):
+            continue
+        for source, target, gradient in route.links:
+            if crossing := scene.crossings.get((source, target)):
+                text = "∇" * gradient + SIZE.format(crossing.bytes)
+                width, is_below = width_of(text, 10) + 1, source == route.lower and len(route.links) > 1
+                box = QRectF(x - width / 2, y + 3 if is_below else y - LINE - 2, width, LINE)
+                for shift in (0, width + 8, -width - 8) if route.bends else (0,):
+                    if not any(map((moved := box.translated(shift, 0)).intersects, taken)):
+                        taken.append(moved)
+                        yield moved, text, (source, target) in scene.edges_at_fault
+                        break
+
+
+def _label_point(arrangement: Arrangement, route: Route) -> Point:
+    """On the stretch that the route shares with the fewest others."""
+    if not route.bends:
+        points = arrangement.steps[route.upper, route.lower]
+        one, other = (points[-4], points[-3]) if len(points) > 4 else (points[0], points[-1])
+        if len(points) == 4:
+            one = points[1]
+    elif route.fans_in:
+        one, other = arrangement.steps[route.bends[0], route.bends[1] if len(route.bends) > 1 else route.lower][:2]
+    else:
+        one, other = arrangement.steps[route.bends[-1], route.lower][:2]
+    return (one[0] + other[0]) / 2, (one[1] + other[1]) / 2
+
+
+def shape_labels(scene: Scene, box: Box, visible: QRectF) -> Iterator[tuple[Point, str]]:
+    """For each edge between neighbouring ranks, beside its start."""
+    for route in box.arrangement.skeleton.routes.values():
+        start = box.arrangement.ends(route)[0]
+        if not route.bends and visible.contains(*start):
+            tensors = next(scene.carried(box.level, route))[1]
+            if len(tensors):
+                yield start, _in_brief(scene.subject.graph, tensors)
+
+
+def _in_brief(graph: Graph, tensors: Ints) -> str:
+    size = SIZE.format(graph.tensors.bytes[tensors].sum())
+    if len(tensors) > 1:
+        return f"{len(tensors)} tensors, {size}"
+    shape = graph.tensors.shapes[tensors[0]]
+    return size if shape is None else "×".join(map(str, shape)) or "scalar"
+
+
+def edge_tip(scene: Scene, within: Place | None, x: float, y: float, reach: float) -> str:
+    """About the edges that pass this near a point inside a place; empty if there are none."""
+    box, (left, top) = scene.diagram.inside(within)
+    if box is None:
+        return ""
+    arrangement, level, graph = box.arrangement, box.level, scene.subject.graph
+    near = {
+        step
+        for step, points in arrangement.steps.items()
+        if any(_distance(x - left, y - top, *stretch) <= reach for stretch in pairwise(points))
+    }
+    routes = [route for route in arrangement.skeleton.routes.values() if _passes(route, near)]
+    rows: list[tuple[str, str]] = []
+    for route in routes[:MOST_LISTED]:
+        for source, target, _ in route.links:
+            if arrangement.sideways:
+                drawn, partition_of = scene.result.graph, scene.result.placement.partition_of
+                tensors = tensors_between(drawn, *(np.flatnonzero(partition_of == end) for end in (source, target)))
+            else:
+                drawn, tensors = graph, next(each for link, each in scene.carried(level, route) if link[0] == source)
+            lines = [tensor_line(drawn, tensor) for tensor in tensors[:MOST_LISTED].tolist()]
+            lines += [f"and {len(tensors) - len(lines):,} more"] * (len(tensors) > len(lines))
+            rows.append((f"{_name(level, source)} → {_name(level, target)}", "\n".join(lines) or "order only"))
+    rows += [("", f"and {len(routes) - MOST_LISTED:,} more")] * (len(routes) > MOST_LISTED)
+    return facts_html(counted(len(routes), "edge") if len(routes) > 1 else "Edge", rows) if rows else ""
+
+
+def _passes(route: Route, steps: set[tuple[int, int]]) -> bool:
+    bends = route.bends
+    if not bends:
+        return (route.upper, route.lower) in steps
+    ends = ((route.upper, bends[0]), (bends[-1], route.lower))
+    return any(step in ends or (step[0] in bends and step[1] in bends) for step in steps)
+
+
+def _name(level: Level, node: int) -> str:
+    return level.labels[node] if node < len(level) else "outside"
+
+
+def _distance(x: float, y: float, one: Point, other: Point) -> float:
+    across, down = other[0] - one[0], other[1] - one[1]
+    share = min(max(((x - one[0]) * across + (y - one[1]) * down) / (across**2 + down**2 or 1), 0), 1)
+    return hypot(one[0] + across * share - x, one[1] + down * share - y)

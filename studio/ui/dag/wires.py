@@ -1,0 +1,101 @@
+"""Edges as painter paths."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
+
+from studio.engine.layout.arranging import Arrangement, Point
+from studio.engine.layout.ordering import Pair, Route
+
+ROUNDING = 5.0
+
+
+@dataclass(frozen=True)
+class Wires:
+    solid: QPainterPath
+    dashed: QPainterPath
+    heads: list[QPolygonF]
+
+    @classmethod
+    def of(cls, arrangement: Arrangement, routes: Iterable[Route]) -> "Wires":
+        """Gradients are dashed where they run alone. A route has a head at each end that something arrives at."""
+        shape, solid, dashed = arrangement.skeleton, QPainterPath(), QPainterPath()
+        first_port = shape.count - 2 * shape.ported
+        drawn: set[Pair] = set()
+        tips: set[tuple[Point, int]] = set()
+        for route in sorted(routes, key=lambda route: route.is_gradient):
+            for step in _outwards(route):
+                if step in drawn:
+                    break  # The rest of the trunk is there.
+                drawn.add(step)
+                _add_line(dashed if route.is_gradient else solid, arrangement.steps[step], arrangement.sideways)
+            start, end = arrangement.ends(route)
+            for _, target, _ in route.links:
+                if target < first_port:
+                    tips.add((end, 1) if target == route.lower else (start, -1))
+        return cls(solid, dashed, [_head(tip, way, arrangement.sideways) for tip, way in sorted(tips)])
+
+    def paint(self, painter: QPainter, color: QColor, zoom: float, weight: float = 1.0, heads: bool = True) -> None:
+        pen = QPen(color, weight)
+        pen.setCosmetic(zoom < 1.5 and zoom != 1)  # A line one pixel wide is many times quicker to draw.
+        painter.strokePath(self.solid, pen)
+        if not self.dashed.isEmpty():
+            pen.setStyle(Qt.PenStyle.DashLine)
+            painter.strokePath(self.dashed, pen)
+        if heads:
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(color)
+            for head in self.heads:
+                painter.drawConvexPolygon(head)
+
+
+@lru_cache(maxsize=1024)
+def all_wires(arrangement: Arrangement) -> Wires:
+    return Wires.of(arrangement, arrangement.skeleton.routes.values())
+
+
+def _outwards(route: Route) -> Iterable[Pair]:
+    """Its steps, from its own end towards the one that its bundle shares."""
+    bends = route.bends
+    if not bends:
+        yield route.upper, route.lower
+    elif route.fans_in:
+        yield route.upper, bends[0]
+        yield from ((bend, bend + 1) for bend in bends[:-1])
+        yield bends[-1], route.lower
+    else:
+        yield bends[-1], route.lower
+        yield from ((bend, bend + 1) for bend in reversed(bends[:-1]))
+        yield route.upper, bends[0]
+
+
+def _add_line(path: QPainterPath, points: Sequence[Point], sideways: bool) -> None:
+    path.moveTo(*points[0])
+    for at in range(1, len(points)):
+        (x0, y0), (x, y) = points[at - 1], points[at]
+        if x != x0 and y != y0:
+            middle = (x0 + x) / 2 if sideways else (y0 + y) / 2
+            path.cubicTo(*((middle, y0, middle, y) if sideways else (x0, middle, x, middle)), x, y)
+        elif at + 1 < len(points) and _is_corner(points[at - 1], points[at], points[at + 1]):
+            path.lineTo(*_towards(points[at], points[at - 1]))
+            path.quadTo(x, y, *_towards(points[at], points[at + 1]))
+        elif (x, y) != (x0, y0):
+            path.lineTo(x, y)
+
+
+def _is_corner(before: Point, at: Point, after: Point) -> bool:
+    return before != at != after and ((before[0], after[1]) == at or (after[0], before[1]) == at)
+
+
+def _towards(corner: Point, other: Point) -> Point:
+    across, down = other[0] - corner[0], other[1] - corner[1]
+    share = min(ROUNDING / (abs(across) + abs(down)), 0.5)
+    return corner[0] + across * share, corner[1] + down * share
+
+
+def _head(tip: Point, way: int, sideways: bool) -> QPolygonF:
+    offsets = ((0, 0), (-6 * way, -3.3), (-6 * way, 3.3)) if sideways else ((0, 0), (-2.6, -4 * way), (2.6, -4 * way))
+    return QPolygonF([QPointF(tip[0] + x, tip[1] + y) for x, y in offsets])
