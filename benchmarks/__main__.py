@@ -16,6 +16,7 @@ BENCHMARKS = {
     "predictions": "benchmarks.predictions:throughput",
     "readers": "benchmarks.readers:growth",
     "explain": "benchmarks.explaining:at_a_million",
+    "images": "benchmarks.images:a_million_tasks",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.window:pan_and_zoom",
     "start": "benchmarks.window:start_up",

@@ -100,7 +100,7 @@ def _write(result: Result, outputs: Outputs, warnings: list[str], comparison: Co
         if suffix_of(path) in IMAGE_SUFFIXES:
             from studio.ui.images import export_image
 
-            export_image(result, path, outputs.image, comparison)
+            warnings += export_image(result, path, outputs.image, comparison)
         else:
             export_file(result, path, warnings, outputs.module_root)
     if outputs.split:

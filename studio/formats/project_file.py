@@ -109,27 +109,29 @@ def _profile(record: ProfileRecord, graph: Graph) -> Profile:
     return Profile(record.name, measured, np.array(record.time_us, float), record.coverage, device)
 
 
-def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
+def _profile_record(profile: Profile, graph: Graph, stored: graph_json.GraphRecord) -> ProfileRecord:
+    measured = stored if profile.graph is graph else graph_json.to_record(profile.graph)
     return ProfileRecord(
         profile.name,
         min(profile.coverage, 1.0),  # A sum of shares can be a rounding error above it.
         [None if math.isnan(time) else time for time in profile.time_us.tolist()],
         devices.device_to_record(profile.device) if profile.device else None,
-        None if profile.graph is graph else graph_json.to_record(profile.graph),
+        None if measured == stored else measured,
     )
 
 
 def save(project: Project, path: Path) -> None:
     graph, source, current = project.graph, project.source, Scenario.of(project)
     profiles = list(dict.fromkeys(each.profile for each in (current, *project.scenarios.values()) if each.profile))
+    stored = graph_json.to_record(graph)
     record = ProjectRecord(
         FORMAT,
         VERSION,
         scenario_records.to_record(current, graph, profiles),
-        graph_json.to_record(graph),
+        stored,
         {name: scenario_records.to_record(each, graph, profiles) for name, each in project.scenarios.items()} or None,
         project.baseline,
-        tuple(_profile_record(profile, graph) for profile in profiles),
+        tuple(_profile_record(profile, graph, stored) for profile in profiles),
         SourceRecord(source.format, source.name, source.dims, source.folder, source.content) if source else None,
         trace_records.recording_to_record(project.recording) if project.recording else None,
     )

@@ -5,13 +5,22 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from PySide6.QtGui import QImage
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication, QImage, QPainter
+from PySide6.QtSvg import QSvgRenderer
 
 from studio.engine.evaluate import evaluate
+from studio.model.errors import InputError
 from studio.model.units import SIZE
 from studio.ui import theme
+from studio.ui.fields import select_choice
 from studio.ui.images import export_image
-from tests.support.builders import chain, make_project
+from studio.ui.images.dialog import ImageDialog
+from studio.ui.images.exporter import Exporter
+from studio.ui.text import width_of
+from studio.workflow.comparison import scenarios
+from studio.workflow.image_options import PRESETS, ImageOptions, ImageSize
+from tests.support.builders import chain, make_cluster, make_project
 from tests.ui import driver
 
 LEGEND_AND_AXIS = {"transfer", "p0", "p3", "cpu0", "cpu3", "time", "200 ms", "1,000 ms"}
@@ -23,8 +32,15 @@ def svg_texts(path):
     return {(text.text or "").strip() for text in root.findall(".//{*}text")}
 
 
+def previewed(window):
+    driver.wait_until(lambda: not Exporter.of(window).worker.busy)
+    return driver.dialog(window, ImageDialog)
+
+
 def export(window, command, path):
-    driver.trigger(window, "File", command)
+    if command:
+        driver.trigger(window, "File", command)
+    driver.answer(window, "Save…")
     driver.choose_file(window, path)
     assert not window.banner.isVisible()
     return path
@@ -59,11 +75,99 @@ def test_png_gives_each_partition_an_area_in_step_with_its_time(window, gpt2, tm
 
 
 def test_the_graph_is_exported_with_its_bytes(window, gpt2, tmp_path):
-    texts = svg_texts(export(window, "Export Partition Graph", tmp_path / "g.dag.svg"))
+    texts = svg_texts(export(window, "Export Graph", tmp_path / "g.dag.svg"))
     assert texts >= {SIZE.format(crossing.bytes) for crossing in evaluate(gpt2).placement.crossings}
 
 
-def test_names_that_look_like_markup_stay_text(tmp_path):
-    graph = replace(chain([10]), name="gemm<float, 4> & co")
-    export_image(evaluate(make_project(graph)), tmp_path / "t.svg")
-    assert "gemm<float, 4> & co" in svg_texts(tmp_path / "t.svg")
+@pytest.mark.parametrize("suffix", [".svg", ".dag.svg", ".compare.svg"])
+def test_names_that_look_like_markup_stay_text(tmp_path, suffix):
+    name = '<g a="1"></g>&<script>'
+    project = make_project(replace(chain([10]), name=f"{name}\x00"), make_cluster(1, name="<a>"))
+    export_image(evaluate(scenarios.with_baseline(scenarios.stored(project, "<b>"), "<b>")), tmp_path / f"t{suffix}")
+    assert any(text.startswith(name) for text in svg_texts(tmp_path / f"t{suffix}"))
+    assert not ElementTree.parse(tmp_path / f"t{suffix}").findall(".//{*}script")
+
+
+@pytest.mark.parametrize(
+    ("size", "dpi", "pixels", "stored"),
+    [(ImageSize(1001, 333), None, (1001, 333), 96), (ImageSize(50.8, 76.2, "mm"), 600, (1200, 1800), 600)],
+)
+def test_a_png_has_the_size_the_dpi_and_the_theme_asked_for(gpt2, tmp_path, size, dpi, pixels, stored):
+    export_image(evaluate(gpt2), tmp_path / "t.png", ImageOptions(size, dpi, theme="dark"))
+    image = QImage(str(tmp_path / "t.png"))
+    assert (image.size().toTuple(), round(image.dotsPerMeterX() * 0.0254)) == (pixels, stored)
+    assert image.pixelColor(0, 0) == theme.DARK.paper and theme.now() is theme.LIGHT
+
+
+@pytest.mark.parametrize("suffix", [".svg", ".compare.svg"])
+def test_in_a_column_all_text_is_legible_whole_and_on_the_page(gpt2, tmp_path, suffix):
+    project = scenarios.pinned(gpt2)
+    project = replace(project, settings=replace(project.settings, microbatches=3, precision="float16", contexts=2))
+    assert not export_image(evaluate(project), tmp_path / f"t{suffix}", ImageOptions(PRESETS["column"]))
+    root = ElementTree.parse(tmp_path / f"t{suffix}").getroot()
+    width, height = map(float, root.get("viewBox").split()[2:])
+    assert root.get("width") == "3.3in" and {"cpu3", "transfer"} <= svg_texts(tmp_path / f"t{suffix}")
+    for text in root.findall(".//{*}text"):
+        x, y, size = (float(text.get(name)) for name in ("x", "y", "font-size"))
+        right = x + width_of(text.text, int(size), text.get("font-weight") == "700")
+        assert x >= 0 and right <= width and size <= y <= height and "…" not in text.text
+        assert size * 3.3 * 72 / width >= 6
+
+
+def test_the_svg_looks_like_the_png(gpt2, tmp_path):
+    for name in ("t.svg", "t.png"):
+        export_image(evaluate(gpt2), tmp_path / name)
+    png = QImage(str(tmp_path / "t.png")).convertToFormat(QImage.Format.Format_RGB32)
+    drawn = QImage(png.size(), png.format())
+    with QPainter(drawn) as painter:
+        QSvgRenderer(str(tmp_path / "t.svg")).render(painter)
+    one, other = (np.frombuffer(each.constBits(), np.uint8).astype(int) for each in (png, drawn))
+    assert (abs(one - other) > 60).mean() < 0.03 < (one < 195).mean() / 3
+
+
+def test_a_vector_file_does_not_grow_with_the_tasks(tmp_path):
+    sizes = []
+    for count in (20, 200):
+        project = make_project(chain([3, 5] * 250), assignment=np.arange(500) // 250, microbatches=count)
+        export_image(evaluate(project), tmp_path / "t.svg")
+        sizes.append((tmp_path / "t.svg").stat().st_size)
+    assert sizes[1] < 2 * sizes[0] and sizes[1] < 400_000
+
+
+@pytest.mark.parametrize(
+    ("options", "naming"),
+    [
+        ({"lanes": ("cpu9",)}, "no lane is named 'cpu9'"),
+        ({"range": (1e9, 2e9)}, "has ended"),
+        ({"rows": ("host",)}, "no row"),
+        ({"size": ImageSize(100, 100, "in")}, "too many"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_and_no_file_is_left(gpt2, tmp_path, options, naming):
+    with pytest.raises(InputError, match=naming):
+        export_image(evaluate(gpt2), tmp_path / "t.png", ImageOptions(**options))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_dialog_previews_saves_and_remembers_the_choices(window, tmp_path):
+    window.timeline.zoom(4)
+    driver.trigger(window, "File", "Export Timeline")
+    dialog = previewed(window)
+    form, whole = dialog.form, dialog.preview.image.size()
+    form.extent.setCurrentText("12 furlongs")
+    assert "not a size" in dialog.status.text() and not dialog.save.isEnabled()
+    form.extent.setCurrentText("200mm")
+    select_choice(form.range, "visible")
+    form.lanes.ticks["cpu0"].setCheckState(Qt.CheckState.Unchecked)
+    form.fields["legend"].widget.click()
+    assert "200 ×" in previewed(window).status.text() and dialog.preview.image.size() != whole
+    texts = svg_texts(export(window, None, tmp_path / "t.svg"))
+    assert {"cpu1", "800 ms"} <= texts and not {"cpu0", "transfer", "200 ms"} & texts
+    assert svg_texts(export(window, "Export Timeline", tmp_path / "again.svg")) == texts
+
+
+def test_one_key_copies_the_view(window):
+    driver.press(window, Qt.Key.Key_I, driver.CTRL | driver.SHIFT)
+    image = QGuiApplication.clipboard().image()
+    QGuiApplication.clipboard().clear()
+    assert (np.frombuffer(image.constBits(), np.uint32) == theme.partition_color(3).rgba()).any()

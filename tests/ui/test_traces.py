@@ -217,6 +217,7 @@ def test_an_exported_image_follows_the_view(traced, tmp_path):
     tick(traced, traced.trace.overview.replay)
     for name in ("timeline.svg", "timeline.png"):
         driver.trigger(traced, "File", "Export Timeline")
+        driver.answer(traced, "Save…")
         driver.choose_file(traced, tmp_path / name)
     drawing = (tmp_path / "timeline.svg").read_text()
     assert all(word in drawing for word in ("Rank 1", "straggler", "recorded", "error", "waiting for peers"))

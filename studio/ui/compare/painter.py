@@ -92,7 +92,7 @@ class ComparisonPainter:
         if not len(bars.index):
             return
         wide = bars.right - bars.left >= SEPARATE_FROM
-        gapped = Bars(bars.index, bars.left, bars.right - wide / self.density).joined(row.color[bars.index])
+        gapped = Bars(bars.index, bars.left, bars.right - wide * min(max(1 / self.density, 0.7), 1.0)).joined(row.color[bars.index])
         colors, fills = row.color[gapped.index], {}
         self.painter.setPen(Qt.PenStyle.NoPen)
         for color in np.unique(row.color[bars.index]).tolist():
@@ -119,11 +119,11 @@ class ComparisonPainter:
         self.painter.fillRect(box, theme.now().paper)
         self.painter.fillRect(QRectF(box.left(), box.bottom() - 1, box.width(), 1), theme.now().border)
         for time_us, label in ticks:
-            line = self._upright(time_us, box.top() + 6, box.bottom())
+            line = self._upright(time_us, box.bottom() - 5, box.bottom())
             self.painter.setPen(QPen(theme.now().border, 1))
             self.painter.drawLine(line)
-            if line.x1() + 5 + width_of(label) <= box.right():
-                draw_text(self.painter, QRectF(line.x1() + 4, box.top(), 200, RULER_HEIGHT - 2), label, theme.now().ink)
+            left = min(max(line.x1() - width_of(label) / 2, box.left()), box.right() - width_of(label) - 1)
+            draw_text(self.painter, QRectF(left, box.top(), 200, RULER_HEIGHT - 5), label, theme.now().ink)
 
 
 def talking_height(lane: Lane) -> int:

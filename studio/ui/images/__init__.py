@@ -16,8 +16,8 @@ __all__ = ["Picture", "export_image", "write_picture"]
 
 def export_image(
     result: Result, path: Path, options: ImageOptions | None = None, comparison: Comparison | None = None
-) -> None:
-    """The suffix says of what."""
+) -> list[str]:
+    """The suffix says of what. Returns warnings."""
     from studio.ui.images.subject import Kind, Subject  # The graph's own picture imports this package.
 
     suffix = suffix_of(path)
@@ -25,3 +25,4 @@ def export_image(
     with at(path):
         page = Subject(build_chart(result), comparison=comparison).page(kind, options or ImageOptions())
     write_picture(page.picture, path, page.options)
+    return [f"{path.name}: {doubt}" for doubt in page.doubts]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QRectF, QSizeF, Qt, Signal
+from PySide6.QtCore import QRectF, QSize, QSizeF, Qt, Signal
 from PySide6.QtGui import QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QGridLayout, QSizePolicy, QWidget
 
@@ -14,7 +14,6 @@ from studio.ui.images.page import Page
 from studio.ui.text import plain_label, sentence, set_color
 from studio.ui.worker import Worker
 
-LEGIBLE_POINTS = 5.0
 _PREVIEW_SIDE = 1800
 _MOST_ENLARGEMENT = 2.0
 
@@ -100,7 +99,7 @@ class ImageDialog(QDialog):
         def work() -> tuple[Page, QImage]:
             page = make(choices)
             side = _PREVIEW_SIDE / max(page.pixels.width(), page.pixels.height())
-            return page, rendered(page, (page.pixels * min(side, 1.0)).expandedTo(QSizeF(1, 1).toSize()))
+            return page, rendered(page, (page.pixels * min(side, 1.0)).expandedTo(QSize(1, 1)))
 
         def done(answer: tuple[Page, QImage]) -> None:
             self._show(*answer)
@@ -111,16 +110,14 @@ class ImageDialog(QDialog):
 
     def _show(self, page: Page, image: QImage) -> None:
         self.preview.show_image(image, page.inches)
-        width, height, doubts = page.inches.width(), page.inches.height(), []
+        width, height, doubts = page.inches.width(), page.inches.height(), page.doubts
         facts = [f"{width:.2f} × {height:.2f} in", f"{width * 25.4:.0f} × {height * 25.4:.0f} mm"]
         try:
             pixels = raster_size(page)
             facts.append(f"{pixels.width():,} × {pixels.height():,} px")
         except InputError as error:
             doubts.append(str(error))
-        if page.points < LEGIBLE_POINTS:
-            doubts.append("That is too small to read: choose a larger size, or show less.")
-        self._tell(" ".join([f"{' · '.join(facts)} · text {page.points:.1f} pt.", *doubts]))
+        self._tell(" ".join([f"{' · '.join(facts)} · text {page.points:.1f} pt.", *map(sentence, doubts)]))
         set_color(self.status, theme.now().warning if doubts else theme.now().muted)
 
     def _tell(self, message: str) -> None:

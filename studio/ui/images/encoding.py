@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QBuffer, QIODevice, QMarginsF, QRectF, QSize, QSizeF
-from PySide6.QtGui import QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
+from PySide6.QtGui import QFontInfo, QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
 from PySide6.QtSvg import QSvgGenerator
 
 from studio.formats.files import write_file
@@ -33,7 +33,7 @@ def encoded(page: Page, suffix: str) -> bytes:
     buffer.open(QIODevice.OpenModeFlag.WriteOnly)
     _ENCODERS[suffix](page, buffer)
     content = bytes(buffer.data().data())
-    return tidied(content, page.inches) if suffix == ".svg" else content
+    return tidied(content, page.inches, QFontInfo(theme.font()).family()) if suffix == ".svg" else content
 
 
 def raster_size(page: Page) -> QSize:
@@ -54,7 +54,10 @@ def rendered(page: Page, size: QSize | None = None) -> QImage:
     if image.isNull():
         raise InputError("there is not enough memory for so many pixels; use SVG or PDF.")
     image.fill(theme.THEMES[page.options.theme].paper)
-    _paint_on(image, page, size.width() / page.units.width())
+    scale = size.width() / page.units.width()
+    image.setDevicePixelRatio(max(scale, 1.0))  # Unlike a painter's scale, it widens cosmetic pens too.
+    _paint_on(image, page, min(scale, 1.0))
+    image.setDevicePixelRatio(1.0)
     dpi = page.options.dots_per_inch * size.width() / page.pixels.width()
     image.setDotsPerMeterX(round(dpi * _INCHES_PER_METRE))
     image.setDotsPerMeterY(round(dpi * _INCHES_PER_METRE))
@@ -76,7 +79,7 @@ def _png(page: Page, buffer: QBuffer) -> None:
 
 
 def _svg(page: Page, buffer: QBuffer) -> None:
-    generator = QSvgGenerator()
+    generator = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)
     generator.setOutputDevice(buffer)
     generator.setResolution(SCREEN_DPI)
     generator.setSize(page.units.toSize())

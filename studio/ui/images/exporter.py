@@ -18,6 +18,7 @@ from studio.ui.images.lanes import lane_names
 from studio.ui.images.page import Page
 from studio.ui.images.subject import Kind, Subject
 from studio.ui.timeline.chart import Chart
+from studio.ui.timeline.layout import Layout
 from studio.ui.worker import Worker
 from studio.workflow.image_options import ROWS
 
@@ -42,7 +43,11 @@ class Exporter(QObject):
             return
         chart, make = snapshot.chart, self._maker(snapshot.chart)
         offered = replace(self.choices, kind=kind)
-        form = ImageForm(offered, self._ranges(), lane_names(chart).values(), _rows_of(chart))
+        shown = self._window.timeline.rows
+        assert shown is not None
+        form = ImageForm(
+            offered, self._ranges(), dict.fromkeys(lane_names(chart).values(), True), _rows_of(chart, shown)
+        )
         dialog = ImageDialog(self._window, form, make, self.worker)
         for signal in (dialog.previewed, dialog.save_wanted, dialog.copy_wanted):
             signal.connect(self._remember)
@@ -102,6 +107,10 @@ class Exporter(QObject):
         self._window.document.run("Copying the image", lambda _: rendered(make()), done)
 
 
-def _rows_of(chart: Chart) -> list[str]:
-    present = {row.kind.value for rows in chart.devices.values() for row in rows}
-    return [name for name in ROWS if name in present or (name == "memory" and chart.memory)]
+def _rows_of(chart: Chart, shown: Layout) -> dict[str, bool]:
+    """The kinds of row that there are, and whether the window shows them."""
+    present = {row.kind.value for rows in chart.devices.values() for row in rows} | (
+        {"memory"} if chart.memory else set()
+    )
+    in_sight = {strip.row.kind.value for band in shown.bands for strip in band.strips}
+    return {name: shown.shows_memory if name == "memory" else name in in_sight for name in ROWS if name in present}

@@ -38,20 +38,20 @@ class Choices:
 
 
 class TickList(QListWidget):
-    """The first tick stands for all that follow."""
+    """The first tick stands for the `usual` ones among those that follow."""
 
     ticked = Signal()
 
-    def __init__(self, first: str, names: Iterable[str], chosen: tuple[str, ...] | None) -> None:
+    def __init__(self, first: str, usual: Mapping[str, bool], chosen: tuple[str, ...] | None) -> None:
         super().__init__()
         self.setFont(theme.font(11))
         self.setAccessibleName(first)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self._first = QListWidgetItem(first, self)
-        self.ticks = {name: QListWidgetItem(name, self) for name in names}
+        self._first, self._usual = QListWidgetItem(first, self), usual
+        self.ticks = {name: QListWidgetItem(name, self) for name in usual}
         kept = [name for name in chosen or () if name in self.ticks]
         for name, item in self.ticks.items():
-            item.setCheckState(_state(not kept or name in kept))
+            item.setCheckState(_state(name in kept if kept else usual[name]))
         self._first.setCheckState(_state(not kept))
         self.setMinimumSize(110, 100)
         self.itemChanged.connect(self._follow)
@@ -64,8 +64,8 @@ class TickList(QListWidget):
     def _follow(self, changed: QListWidgetItem) -> None:
         self.blockSignals(True)
         if changed is self._first:
-            for item in self.ticks.values():
-                item.setCheckState(changed.checkState())
+            for name, item in self.ticks.items():
+                item.setCheckState(changed.checkState() if self._usual[name] else Qt.CheckState.Unchecked)
         else:
             self._first.setCheckState(Qt.CheckState.Unchecked)
         self.blockSignals(False)
@@ -80,7 +80,11 @@ class ImageForm(QWidget):
     edited = Signal()
 
     def __init__(
-        self, choices: Choices, ranges: Mapping[Kind, Iterable[str]], lanes: Iterable[str], rows: Iterable[str]
+        self,
+        choices: Choices,
+        ranges: Mapping[Kind, Iterable[str]],
+        lanes: Mapping[str, bool],
+        rows: Mapping[str, bool],
     ) -> None:
         """`ranges` has the kinds that there are, each with the ranges that it can show."""
         super().__init__()

@@ -13,6 +13,7 @@ from studio.workflow.image_options import ImageOptions
 TEXT_UNITS, POINTS_PER_INCH = 11, 72
 USUAL_WIDTH, LEAST_WIDTH = 1400, 280
 MOST_VECTOR_BARS = 60_000
+LEGIBLE_POINTS = 5.0
 _VECTOR_DENSITIES = (3.0, 2.0, 1.0, 0.5)
 _MOST_ATTEMPTS = 6
 
@@ -48,6 +49,11 @@ class Page:
         """The size that the usual text has in the end."""
         return TEXT_UNITS * self.inches_per_unit * POINTS_PER_INCH
 
+    @property
+    def doubts(self) -> list[str]:
+        told = f"text of {self.points:.1f} pt is too small to read; choose a larger size, or show less."
+        return [told] if self.points < min(LEGIBLE_POINTS, 0.9 * self.options.points) else []
+
 
 def units_per_inch(options: ImageOptions) -> float:
     return TEXT_UNITS * POINTS_PER_INCH / options.points
@@ -71,7 +77,7 @@ def fitted(make: Callable[[int, float | None], Picture], options: ImageOptions) 
 def density_for(painter: QPainter, rows: Iterable[Row], width: float) -> float:
     """Columns of bars to a unit: one for each pixel, or in a vector file as many as keep it small."""
     if isinstance(painter.device(), QImage):
-        return painter.transform().m11()
+        return painter.deviceTransform().m11()
     counts = [len(row.start) for row in rows]
     modest = (each for each in _VECTOR_DENSITIES if sum(min(bars, width * each) for bars in counts) <= MOST_VECTOR_BARS)
     return next(modest, _VECTOR_DENSITIES[-1])

@@ -1,6 +1,7 @@
 """The Sweep window. It is not modal, so that a point can be opened and looked at while it stays."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,16 +22,20 @@ from PySide6.QtWidgets import (
 from studio.engine.partition.options import PartitionOptions
 from studio.formats.files import write_file
 from studio.model.errors import InputError, counted
+from studio.model.project import Project
 from studio.model.recipe import OverlapOptions
 from studio.ui import theme
 from studio.ui.dialogs.asking import file_to_write
 from studio.ui.document import Document
+from studio.ui.images import write_picture
 from studio.ui.sweep.form import SweepForm
-from studio.ui.sweep.image import export_sweep_image
+from studio.ui.sweep.image import sweep_picture
 from studio.ui.sweep.job import SweepJob
 from studio.ui.sweep.plot import SweepPlot
 from studio.ui.sweep.table import SweepTable
 from studio.ui.text import plain_label, sentence, set_color
+from studio.workflow.comparison.scenarios import keeping_scenarios
+from studio.workflow.opening import Opened
 from studio.workflow.sweep import tables
 from studio.workflow.sweep.figures import FIGURES, Figure, usual_figure
 from studio.workflow.sweep.grid import Sweep
@@ -167,7 +172,12 @@ class SweepDialog(QDialog):
         if not point.figures:
             self._tell(f"That point has no plan ({tables.outcome_text(point).rstrip('.')}).", is_bad=True)
             return
-        self._document.edit(f"Open {sweep.label(point.values)}", lambda _: open_point(sweep, point))
+
+        def change(project: Project) -> Opened:
+            opened = open_point(sweep, point)
+            return replace(opened, project=keeping_scenarios(opened.project, project))
+
+        self._document.edit(f"Open {sweep.label(point.values)}", change)
         self._tell(f"Opened {sweep.label(point.values)} in the main window. Close keeps these results.")
 
     def _choose_export(self) -> None:
@@ -188,7 +198,8 @@ class SweepDialog(QDialog):
         if path.name.lower().endswith((".csv", ".csv.gz")):
             self._document.run("Export", write_table, done, writes=True)
         elif path.suffix.lower() in EXPORT_KINDS:
-            done(_attempt(lambda: export_sweep_image(sweep, points, self._figure, path)))
+            picture = sweep_picture(sweep, points, self._figure)
+            self._document.run("Export", lambda _: _attempt(lambda: write_picture(picture, path)), done, writes=True)
         else:
             done("Only the table can be gzipped.")
 
