@@ -1,5 +1,6 @@
 """The graph whose nodes are partitions. It is small, so networkx serves it."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,6 +35,8 @@ def run_order(graph: "nx.DiGraph[int]") -> list[int]:
     """A topological order that keeps to the plan's where it can. Partitions on a cycle come together."""
     import networkx as nx
 
+    with suppress(nx.NetworkXUnfeasible):  # Most plans have no cycle, and condensing takes several times as long.
+        return list(nx.lexicographical_topological_sort(graph))
     groups = nx.condensation(graph)
     members = {group: sorted(groups.nodes[group]["members"]) for group in groups}
     in_order = nx.lexicographical_topological_sort(groups, key=lambda group: members[group][0])

@@ -1,6 +1,7 @@
 """Memory over the simulated timeline: weights and optimizer state, plus the gradients and activations alive."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -97,7 +98,18 @@ def _optimizer_state(graph: Graph) -> tuple[Ints, Ints]:
     return updates, copies[updates] * graph.tensors.bytes[graph.inputs.items[graph.inputs.starts[updates]]]
 
 
+_curves: WeakKeyDictionary[Buffers, dict[int, LiveBytes]] = WeakKeyDictionary()
+
+
 def live_bytes(graph: Graph, buffers: Buffers, device: int) -> LiveBytes:
+    """Kept as long as the buffers are, since the timeline draws the curves in which `evaluate` found the peaks."""
+    known = _curves.setdefault(buffers, {})
+    if device not in known:
+        known[device] = _live_bytes(graph, buffers, device)
+    return known[device]
+
+
+def _live_bytes(graph: Graph, buffers: Buffers, device: int) -> LiveBytes:
     here = np.flatnonzero(buffers.device == device)
     size, is_gradient = graph.tensors.bytes[buffers.tensor[here]], buffers.is_gradient[here]
     times = np.concatenate(([0.0], buffers.died[here], buffers.born[here]))

@@ -120,7 +120,7 @@ class Document(QObject):
 
     @property
     def is_trace(self) -> bool:
-        return self.trace is not None
+        return self.snapshot is not None and self.snapshot.chart.trace is not None
 
     @property
     def planned(self) -> Result | None:

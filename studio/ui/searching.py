@@ -94,10 +94,12 @@ class Searching(QObject):
 
     def set_objective(self, objective: str) -> None:
         self.options = replace(self.options, objective="latency" if objective == "latency" else "throughput")
-        self._forget()
+        self.suggestions, self.verdict = None, ""
+        self.changed.emit()
 
     def apply(self, suggestion: Suggestion) -> None:
         """And look for the next."""
+        self._forget()  # So that a double click is one move.
         self._document.select(Selection(suggestion.ops))
         target = OntoDevice(suggestion.device)
         self._document.edit_as_shown(
@@ -116,8 +118,9 @@ class Searching(QObject):
         self.changed.emit()
 
     def _forget(self) -> None:
-        self.suggestions, self.verdict = None, ""
-        self.changed.emit()
+        if self.suggestions is not None or self.verdict:
+            self.suggestions, self.verdict = None, ""
+            self.changed.emit()
 
     def _notice_the_end(self) -> None:
         """Opening another model drops the jobs that wait, and a search may be among them."""

@@ -3,14 +3,17 @@
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from studio.model.errors import InputError
 
 Answer = TypeVar("Answer")
+
+FRAME_MS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -45,10 +48,18 @@ class Worker(QObject):
     def busy(self) -> bool:
         return bool(self._callbacks)
 
-    def submit(self, work: Callable[[], Answer], done: Callable[[Answer], None], failed: Callable[[str], None]) -> None:
+    def submit(
+        self,
+        work: Callable[[], Answer],
+        done: Callable[[Answer], None],
+        failed: Callable[[str], None],
+        after_the_frame: bool = False,
+    ) -> None:
+        """Work that can wait begins only `after_the_frame`, which it would slow by sharing the interpreter."""
         self._count += 1
         self._callbacks[self._count] = (done, failed)
-        self._requests.put((self._count, work))
+        put = partial(self._requests.put, (self._count, work))
+        QTimer.singleShot(FRAME_MS, self, lambda: put()) if after_the_frame else put()
 
     def drop_pending(self) -> None:
         """What has not begun is skipped, and the answer to what has is ignored."""

@@ -7,7 +7,7 @@ from PySide6.QtCore import QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QRegion
 from PySide6.QtWidgets import QWidget
 
-from studio.engine.edit.moves import Target
+from studio.engine.edit.moves import OntoPartition, Target
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
 from studio.ui.drag.forecast import Verdict
@@ -32,17 +32,25 @@ class Badge:
 
 
 def badge_for(target: Target, area: QRect, verdict: Verdict, now_us: float, is_best: bool) -> Badge | None:
-    """At the top right of the area, in the fullest wording that fits."""
+    """At the right of the area, in the fullest wording that fits."""
     colors = theme.now()
     fitting = (each for each in _wordings(verdict, now_us, is_best) if _width(each) <= area.width() - MARGIN)
     words = next(fitting, None)
     if words is None or area.height() < HEIGHT // 2:
         return None
-    top = area.top() + min(MARGIN, (area.height() - HEIGHT) // 2)
-    box = QRect(area.right() - MARGIN - _width(words) + 1, top, _width(words), HEIGHT)
+    box = QRect(area.right() - MARGIN - _width(words) + 1, _top(target, area), _width(words), HEIGHT)
     accent = colors.bad if verdict.fault else colors.good if is_best else None
     fill = theme.mixed(colors.paper, accent, 0.12) if accent else colors.paper
     return Badge(target, box, words, accent or colors.border, fill)
+
+
+def _top(target: Target, area: QRect) -> int:
+    """In the middle of a row, on top of a card if there is room, and else at the foot, where it hides least."""
+    if area.height() < 2 * HEIGHT:
+        return area.top() + (area.height() - HEIGHT) // 2
+    if isinstance(target, OntoPartition) and area.top() > HEIGHT:
+        return area.top() - HEIGHT - 1
+    return area.bottom() - HEIGHT - MARGIN
 
 
 def _wordings(verdict: Verdict, now_us: float, is_best: bool) -> list[Words]:
@@ -50,7 +58,7 @@ def _wordings(verdict: Verdict, now_us: float, is_best: bool) -> list[Words]:
     fault: Words = ((f"✕ {verdict.fault}", colors.bad),)
     cross: Words = (("✕", colors.bad),)
     if verdict.step_us is None:
-        return [fault, cross] if verdict.fault else [(("here", colors.muted),)]
+        return [fault, cross] if verdict.fault else [(("no move", colors.muted),)]
     step = (TIME.format(verdict.step_us), colors.ink)
     text, color = change_between(now_us, verdict.step_us)
     change = (text.replace("no change", "±0").replace(" ", ""), color)

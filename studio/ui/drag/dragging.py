@@ -45,6 +45,7 @@ class Dragging(QObject):
         self._document, self._window = document, window
         self._forecaster = Forecaster(self)
         self._aim: Aim | None = None
+        self._above: QWidget | None = None
         self._shown: Forecast | None = None
         self._pointer, self._exactly = QPoint(), False
         self._rest = QTimer(self, singleShot=True)
@@ -58,12 +59,13 @@ class Dragging(QObject):
     def previewing(self) -> bool:
         return self._forecaster.worker.busy
 
-    def begin(self, event: QMouseEvent, aim: Aim | None = None) -> None:
-        """Drag the selection, or with an `aim` a boundary."""
+    def begin(self, event: QMouseEvent, aim: Aim | None = None, above: QWidget | None = None) -> None:
+        """Drag the selection, or with an `aim` a boundary. The hint keeps `above` a view, if one is given."""
         document = self._document
         if self.active or not (aim or len(document.selection.ops)):
             return
         self.active, self.proposal, self._aim, document.holds_still = True, None, aim, True
+        self._above = above
         self._forecaster.start(document.snapshot, document.selection)
         QApplication.setOverrideCursor(Qt.CursorShape.SplitHCursor if aim else Qt.CursorShape.ClosedHandCursor)
         _application().installEventFilter(self)
@@ -204,7 +206,7 @@ class Dragging(QObject):
         if document.stoppable:
             advice.append(f"{document.stoppable} is running. Dropping stops it; Esc lets it go on.")
         self.hint.tell(label_of(before.result, document.selection.ops, proposal), before.result, found, advice)
-        self.hint.follow(self._pointer)
+        self.hint.follow(self._pointer, self._above)
         for site in self._open_sites():
             if site not in self.layers:
                 self.layers[site] = BadgeLayer(site.viewport(), partial(self._badges_of, site))

@@ -131,7 +131,7 @@ class BoundaryHandles(Gesture):
             return boundary.at(int(counts[nearest]))
 
         view.pointer.end_hover()
-        self._dragging.begin(event, aim)
+        self._dragging.begin(event, aim, above=view.viewport())
 
     def release(self, event: QMouseEvent) -> None:
         self._pressed = None

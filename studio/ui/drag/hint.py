@@ -37,9 +37,12 @@ class Hint(QLabel):
             self.setWordWrap(True)
             self.resize(width, self.heightForWidth(width))
 
-    def follow(self, pointer: QPoint) -> None:
+    def follow(self, pointer: QPoint, above: QWidget | None = None) -> None:
+        """Beside the pointer, or, if there is room, `above` a view that must stay in sight."""
         at, size, room = self._window.mapFromGlobal(pointer), self.size(), self._window.size()
         x, y = at.x() + 18, at.y() + 18
+        if above and (top := self._window.mapFromGlobal(above.mapToGlobal(QPoint())).y()) > size.height() + 4:
+            y = top - size.height() - 4
         self.move(
             max(x if x + size.width() <= room.width() else at.x() - 12 - size.width(), 0),
             max(y if y + size.height() <= room.height() else at.y() - 12 - size.height(), 0),

@@ -98,7 +98,9 @@ class Readiness(QToolButton):
     def _check(self) -> None:
         self.worker.drop_pending()
         if result := self._document.planned:
-            self.worker.submit(partial(_obstacles, result), self._show, lambda why: self._show({}))
+            self.worker.submit(
+                partial(_obstacles, result), self._show, lambda why: self._show({}), after_the_frame=True
+            )
 
     def _show(self, obstacles: Obstacles) -> None:
         self.obstacles = obstacles

@@ -70,5 +70,4 @@ class SearchPanel(QWidget):
     def _apply(self, item: QListWidgetItem) -> None:
         suggestions = self._searching.suggestions
         if suggestions and self.moves.row(item) >= 0:
-            chosen, self._searching.suggestions = suggestions[self.moves.row(item)], None  # A double click is one move.
-            self._searching.apply(chosen)
+            self._searching.apply(suggestions[self.moves.row(item)])
