@@ -18,6 +18,7 @@ from studio.ui.images import export_image
 from studio.ui.images.dialog import ImageDialog
 from studio.ui.images.exporter import Exporter
 from studio.ui.text import width_of
+from studio.ui.timeline.state import Lanes
 from studio.workflow.comparison import scenarios
 from studio.workflow.image_options import PRESETS, ImageOptions, ImageSize
 from tests.support.builders import chain, make_cluster, make_project
@@ -171,3 +172,12 @@ def test_one_key_copies_the_view(window):
     image = QGuiApplication.clipboard().image()
     QGuiApplication.clipboard().clear()
     assert (np.frombuffer(image.constBits(), np.uint32) == theme.partition_color(3).rgba()).any()
+
+
+def test_an_image_follows_the_filter_and_can_show_the_selection_alone(window, tmp_path):
+    driver.click(window, driver.bar(window, "h.6"))
+    window.timeline.show_lanes(Lanes(filter="cpu1"))
+    driver.trigger(window, "File", "Export Timeline")
+    select_choice(previewed(window).form.range, "selected")
+    texts = svg_texts(export(window, None, tmp_path / "t.svg"))
+    assert {"cpu1", "h.6"} <= texts and not {"cpu0", "h.4", "200 ms"} & texts

@@ -34,7 +34,7 @@ class Lane:
 
     @property
     def name(self) -> str:
-        return device_name(self.side.chart, self.device)
+        return self.side.chart.name_of(self.device)
 
     def rows(self, kind: RowKind) -> list[Row]:
         return [row for row in self.side.chart.devices[self.device] if row.kind is kind and not row.is_reference]
@@ -59,12 +59,6 @@ class Lanes:
 
     def at(self, y: float) -> Lane | None:
         return next((lane for lane in self.lanes if lane.top <= y < lane.top + lane.height), None)
-
-
-def device_name(chart: Chart, device: int) -> str:
-    if chart.trace:
-        return f"Rank {chart.trace.ranks[device].number}"
-    return chart.result.project.cluster.devices[device].name
 
 
 def lay_out(sides: tuple[Side, ...], room: float, by_device: bool, only: Sequence[Container[int]] = ()) -> Lanes:

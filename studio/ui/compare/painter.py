@@ -13,6 +13,7 @@ from studio.ui.figures import change_between
 from studio.ui.text import draw_text, first_to_fit, width_of
 from studio.ui.timeline.bars import SEPARATE_FROM, Bars, visible_bars
 from studio.ui.timeline.colors import bar_color
+from studio.ui.timeline.occupancy import idle_columns
 from studio.ui.timeline.rows import Row, RowKind
 from studio.ui.timeline.scale import TimeScale
 
@@ -92,7 +93,9 @@ class ComparisonPainter:
         if not len(bars.index):
             return
         wide = bars.right - bars.left >= SEPARATE_FROM
-        gapped = Bars(bars.index, bars.left, bars.right - wide * min(max(1 / self.density, 0.7), 1.0)).joined(row.color[bars.index])
+        gapped = Bars(bars.index, bars.left, bars.right - wide * min(max(1 / self.density, 0.7), 1.0)).joined(
+            row.color[bars.index]
+        )
         colors, fills = row.color[gapped.index], {}
         self.painter.setPen(Qt.PenStyle.NoPen)
         for color in np.unique(row.color[bars.index]).tolist():
@@ -101,11 +104,20 @@ class ComparisonPainter:
             self.painter.setBrush(fills[color])
             edges = zip(same.left.tolist(), same.right.tolist(), strict=True)
             self.painter.drawRects([QRectF(left, top, right - left, height) for left, right in edges])
+        if lane.side.chart.trace:
+            self._veil_idle(row, top, height)
         roomy = bars.where((bars.right - bars.left >= _LABEL_FROM) & (height >= 9))
         for bar, left, right in zip(roomy.index.tolist(), roomy.left.tolist(), roomy.right.tolist(), strict=True):
             if label := first_to_fit(lane.side.chart.labels(row, bar), right - left - 4, 10):
                 ink = theme.readable_on(fills[int(row.color[bar])])
                 draw_text(self.painter, QRectF(left, top, right - left - 1, height), label, ink, 0.5, 10)
+
+    def _veil_idle(self, row: Row, top: float, height: float) -> None:
+        """Or a stream of tiny kernels would look busy."""
+        left, idle = idle_columns(row, self.scale, self.density)
+        veiled = zip(left.tolist(), np.minimum(idle * height, max(height - 2, 0)).tolist(), strict=True)
+        self.painter.setBrush(theme.translucent(theme.now().paper, 0.7))
+        self.painter.drawRects([QRectF(x, top, 1 / self.density, depth) for x, depth in veiled])
 
     def _end(self, side: Side, top: float, bottom: float) -> None:
         """Through both results, so that the gain is the gap between two lines."""

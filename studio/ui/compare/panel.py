@@ -85,7 +85,9 @@ class ComparePanel(QWidget):
         row.setSpacing(2)
 
         def add_button(title: str, meaning: str, run: Callable[[], None]) -> None:
-            button = self.buttons[title] = QToolButton(text=title, autoRaise=True, toolTip=tooltip(meaning))
+            button = self.buttons[title] = QToolButton(autoRaise=True)
+            button.setText(title)
+            button.setToolTip(tooltip(meaning))
             button.setFont(theme.font(11))
             button.clicked.connect(lambda: run())
             row.addWidget(button)

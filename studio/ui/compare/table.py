@@ -27,9 +27,9 @@ class _FigureCells(QStyledItemDelegate):
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
         super().paint(painter, option, index)
         if change := index.data(_CHANGE):
-            box = QRectF(option.rect)
+            box, (text, color) = QRectF(option.rect), change()
             painter.save()
-            draw_text(painter, box.adjusted(box.width() - _CHANGE_WIDTH + 2, 0, 0, 0), *change(), pixels=10)
+            draw_text(painter, box.adjusted(box.width() - _CHANGE_WIDTH + 2, 0, 0, 0), text, color, pixels=10)
             painter.restore()
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: _Index) -> None:

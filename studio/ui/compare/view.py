@@ -1,5 +1,8 @@
 """The baseline's timeline and the current one, with the main timeline's keys for zooming and panning."""
 
+from collections.abc import Callable
+from functools import partial
+
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
 from PySide6.QtGui import QCursor, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
@@ -15,8 +18,13 @@ from studio.ui.timeline.scale import TimeScale
 from studio.ui.timeline.span import Span
 
 ZOOM_STEP, PAN_SHARE = 1.4, 0.15
-_ZOOMS = {Qt.Key.Key_W: ZOOM_STEP, Qt.Key.Key_S: 1 / ZOOM_STEP}
-_PANS = {Qt.Key.Key_A: -1, Qt.Key.Key_Left: -1, Qt.Key.Key_D: 1, Qt.Key.Key_Right: 1}
+_ZOOMS_WITH_CONTROL: dict[int, float] = {
+    Qt.Key.Key_Plus: ZOOM_STEP,
+    Qt.Key.Key_Equal: ZOOM_STEP,
+    Qt.Key.Key_Minus: 1 / ZOOM_STEP,
+}
+_ZOOMS: dict[int, float] = {Qt.Key.Key_W: ZOOM_STEP, Qt.Key.Key_S: 1 / ZOOM_STEP}
+_PANS: dict[int, float] = {Qt.Key.Key_A: -1, Qt.Key.Key_Left: -1, Qt.Key.Key_D: 1, Qt.Key.Key_Right: 1}
 
 
 class ComparisonView(QAbstractScrollArea):
@@ -85,16 +93,25 @@ class ComparisonView(QAbstractScrollArea):
         else:
             super().wheelEvent(event)
 
+    def event(self, event: QEvent) -> bool:
+        """With the focus here, the window's keys for zooming are this view's."""
+        if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.ShortcutOverride and self._action_for(event):
+            event.accept()
+            return True
+        return super().event(event)
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        key = Qt.Key(event.key()) if not event.modifiers() & Qt.KeyboardModifier.ControlModifier else None
-        if key in _ZOOMS:
-            self.zoom(_ZOOMS[key], self.viewport().mapFromGlobal(QCursor.pos()).x() if self.underMouse() else None)
-        elif key in _PANS:
-            self._pan(_PANS[key])
-        elif key == Qt.Key.Key_Home:
-            self.fit()
-        else:
-            super().keyPressEvent(event)
+        action = self._action_for(event)
+        action() if action else super().keyPressEvent(event)
+
+    def _action_for(self, event: QKeyEvent) -> Callable[[], None] | None:
+        key, has_control = event.key(), bool(event.modifiers() & Qt.KeyboardModifier.ControlModifier)
+        if factor := (_ZOOMS_WITH_CONTROL if has_control else _ZOOMS).get(key):
+            x = self.viewport().mapFromGlobal(QCursor.pos()).x() if self.underMouse() else None
+            return partial(self.zoom, factor, x)
+        if key in _PANS and not has_control:
+            return partial(self._pan, _PANS[key])
+        return self.fit if key == (Qt.Key.Key_0 if has_control else Qt.Key.Key_Home) else None
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._held_at = event.position().x() if event.button() != Qt.MouseButton.RightButton else None

@@ -13,7 +13,7 @@ from studio.model.result import Result
 from studio.ui.compare.panel import ComparePanel
 from studio.ui.images.dialog import ImageDialog
 from studio.ui.images.encoding import IMAGE_KINDS, rendered, write_picture
-from studio.ui.images.form import VISIBLE, WHOLE, Choices, ImageForm
+from studio.ui.images.form import SELECTED, VISIBLE, WHOLE, Choices, ImageForm
 from studio.ui.images.lanes import lane_names
 from studio.ui.images.page import Page
 from studio.ui.images.subject import Kind, Subject
@@ -45,9 +45,8 @@ class Exporter(QObject):
         offered = replace(self.choices, kind=kind)
         shown = self._window.timeline.rows
         assert shown is not None
-        form = ImageForm(
-            offered, self._ranges(), dict.fromkeys(lane_names(chart).values(), True), _rows_of(chart, shown)
-        )
+        lanes = {name: device in shown.band_of for device, name in lane_names(chart).items()}
+        form = ImageForm(offered, self._ranges(), lanes, _rows_of(chart, shown))
         dialog = ImageDialog(self._window, form, make, self.worker)
         for signal in (dialog.previewed, dialog.save_wanted, dialog.copy_wanted):
             signal.connect(self._remember)
@@ -77,6 +76,8 @@ class Exporter(QObject):
         window = self._window
         span, compared = window.timeline.span, window.panel(ComparePanel).view
         ranges: Ranges = {"timeline": {WHOLE: None, VISIBLE: (span.start, span.end)}}
+        if (area := window.timeline.measuring.selected_area()) and area.length_us > 0:
+            ranges["timeline"][SELECTED] = (area.start_us, area.end_us)
         if window.document.planned:
             ranges["graph"] = {WHOLE: None}
         if window.document.snapshot and window.document.snapshot.project.baseline:
@@ -87,7 +88,7 @@ class Exporter(QObject):
     def _maker(self, chart: Chart) -> Callable[[Choices], Page]:
         """For a worker: it holds the views' state as it is now, and no widget."""
         timeline, ranges = self._window.timeline, self._ranges()
-        subject = Subject(chart, timeline.memory, timeline.hosts, self._window.dag.state)
+        subject = Subject(chart, timeline.state, self._window.dag.state)
         return lambda it: subject.page(it.kind, replace(it.options, range=ranges[it.kind].get(it.range)))
 
     def _save(self, make: Callable[[], Page]) -> None:

@@ -17,7 +17,7 @@ from studio.workflow.image_options import PRESETS, ImageOptions, ImageSize
 
 WHOLE, VISIBLE, SELECTED = "whole", "visible", "selected"
 _KINDS = {"timeline": "Timeline", "graph": "Graph", "comparison": "Comparison"}
-_RANGES = {WHOLE: "The whole time", VISIBLE: "What is in view", SELECTED: "The selected area"}
+_RANGES = {WHOLE: "The whole time", VISIBLE: "What is in view", SELECTED: "The selection"}
 _SIZES = {
     "Automatic": None,
     "Paper column (3.3 in)": PRESETS["column"],
@@ -93,8 +93,12 @@ class ImageForm(QWidget):
         form.setContentsMargins(0, 0, 0, 0)
         self.kind, self.range = choice_box({kind: _KINDS[kind] for kind in ranges}), choice_box({})
         select_choice(self.kind, choices.kind if choices.kind in ranges else "timeline")
-        self.lanes, self.rows = TickList("All lanes", lanes, options.lanes), TickList("Usual rows", rows, options.rows)
-        self.extent = QComboBox(editable=True, toolTip=tooltip(_OPTIONS["size"].meaning))
+        self.lanes, self.rows = (
+            TickList("Usual lanes", lanes, options.lanes),
+            TickList("Usual rows", rows, options.rows),
+        )
+        self.extent = QComboBox(editable=True)
+        self.extent.setToolTip(tooltip(_OPTIONS["size"].meaning))
         self.extent.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.extent.addItems(list(_SIZES))
         titles = (title for title, size in _SIZES.items() if size == options.size)

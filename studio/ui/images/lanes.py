@@ -4,11 +4,11 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter
 
 from studio.ui import theme
-from studio.ui.compare.lanes import RULER_HEIGHT, Side, device_name, lay_out
+from studio.ui.compare.lanes import RULER_HEIGHT, Side, lay_out
 from studio.ui.compare.painter import ComparisonPainter
 from studio.ui.images.framing import NARROW, Block
 from studio.ui.images.page import density_for
-from studio.ui.timeline import legend
+from studio.ui.timeline import layout, legend
 from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.scale import TimeScale
 from studio.ui.timeline.span import Span
@@ -16,7 +16,7 @@ from studio.workflow.image_options import ImageOptions
 
 
 def lane_names(chart: Chart) -> dict[int, str]:
-    return {device: device_name(chart, device) for device in chart.devices}
+    return {device: chart.name_of(device) for device in chart.devices}
 
 
 def lanes_block(sides: tuple[Side, ...], options: ImageOptions, width: float, room: float | None) -> Block:
@@ -40,7 +40,7 @@ def lanes_legend(sides: tuple[Side, ...]) -> list[legend.Entry]:
     """Without headings, and without the marks that only the full timeline has."""
     marks, found = (theme.now().exposed, theme.now().pinned), {}
     for side in sides:
-        for name, color in legend.entries(side.chart):
+        for name, color in legend.entries(side.chart, layout.lay_out(side.chart, 0, memory=False)):
             if (color and color not in marks) or name.startswith("("):
                 found[name, color.rgb() if color else 0] = (name, color)
     return list(found.values())

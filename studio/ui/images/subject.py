@@ -1,12 +1,13 @@
 """What there is to make an image of. It is plain data, so a worker can paint it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter
 
+from studio.engine.layout.nesting import Room
 from studio.ui import theme
 from studio.ui.dag.picture import dag_picture
 from studio.ui.dag.state import GraphState
@@ -16,6 +17,7 @@ from studio.ui.images.page import Page, units_per_inch
 from studio.ui.images.picture import Picture
 from studio.ui.images.timeline import timeline_picture
 from studio.ui.timeline.chart import Chart, build_chart
+from studio.ui.timeline.state import TimelineState
 from studio.workflow.comparison.figures import figures_of
 from studio.workflow.comparison.loading import ALL, Comparison, compare
 from studio.workflow.image_options import ImageOptions
@@ -26,9 +28,8 @@ Kind = Literal["timeline", "graph", "comparison"]
 @dataclass(frozen=True, eq=False)
 class Subject:
     chart: Chart
-    memory: bool | None = None
-    hosts: bool = False
-    graph: GraphState | None = None
+    timeline: TimelineState = field(default_factory=TimelineState)
+    graph: GraphState = field(default_factory=GraphState)
     comparison: Comparison | None = None
     """With none, the project's scenarios are compared."""
 
@@ -37,7 +38,7 @@ class Subject:
             if kind == "graph":
                 return Page(self._framed_graph(options), options)
             if kind == "timeline":
-                return Page(timeline_picture(self.chart, options, self.memory, self.hosts), options)
+                return Page(timeline_picture(self.chart, options, self.timeline), options)
             baseline, comparison = self._compared
             return Page(comparison_picture(baseline, self.chart, comparison.entries, options), options)
 
@@ -49,9 +50,9 @@ class Subject:
 
     def _framed_graph(self, options: ImageOptions) -> Picture:
         """A small graph is not blown up beyond the size of text that was asked for."""
-        result, inches = self.chart.result, options.inches[0]
-        drawing = dag_picture(result, self.graph)
-        width = max(drawing.size.width() + 24, round((inches or 0) * units_per_inch(options)))
+        result, (wide, high) = self.chart.result, ((side or 0) * units_per_inch(options) for side in options.inches)
+        drawing = dag_picture(result, replace(self.graph, room=Room.of(wide, high or wide)) if wide else self.graph)
+        width = max(drawing.size.width() + 24, round(wide))
         figures = [f"{figure.title} {figure.text(result)}" for figure in figures_of(result)]
 
         def paint(painter: QPainter, box: QRectF) -> None:

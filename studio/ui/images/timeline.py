@@ -18,6 +18,7 @@ from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.painter import TimelinePainter
 from studio.ui.timeline.scale import TimeScale
 from studio.ui.timeline.span import Span
+from studio.ui.timeline.state import TimelineState
 from studio.ui.trace import wording
 from studio.workflow.comparison.figures import figures_of
 from studio.workflow.image_options import ImageOptions
@@ -25,28 +26,33 @@ from studio.workflow.image_options import ImageOptions
 _USUAL_ROOM = 420
 
 
-def timeline_picture(chart: Chart, options: ImageOptions, memory: bool | None = None, hosts: bool = False) -> Picture:
-    """Unless rows are chosen, a narrow one has a single lane for each device."""
+def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState) -> Picture:
+    """The options come before the view's `state`. Unless rows are chosen, a narrow one has one lane for each device."""
     result, title = chart.result, framing.model_title(chart.result)
     figures = [f"{figure.title} {figure.text(result)}" for figure in figures_of(result)]
     if chart.trace:
         title, figures = f"{title}: {wording.subject(chart.trace)}", wording.caption(chart.trace)
+    memory, hosts, lanes = state.memory, state.hosts, replace(state.lanes, filter="") if options.lanes else state.lanes
     if options.rows:
-        memory, hosts = "memory" in options.rows, "host" in options.rows
+        memory, hosts, lanes = "memory" in options.rows, "host" in options.rows, lanes.with_all_folded(False)
+    shown = _narrowed(chart, options)
+    admitted = layout.lay_out(shown, _USUAL_ROOM, memory, hosts, lanes)
+    if not admitted.bands:
+        raise InputError("the timeline's filter leaves no lane; clear it, or choose lanes here.")
 
     def make(width: int, height: float | None) -> Picture:
-        is_compact, sides = width < NARROW and not options.rows, (Side("", chart),)
-        shown = chart if is_compact else _narrowed(chart, options)
+        is_compact = width < NARROW and not options.rows
+        sides = (Side("", replace(shown, devices={device: shown.devices[device] for device in admitted.band_of})),)
         above = [framing.title_block(title, width)] if options.title else []
         above += [framing.text_block(figures, " · ", width, theme.now().muted)] if options.figures else []
         above += framing.verdict_blocks(result, width)
-        key = lanes_legend(sides) if is_compact else legend.entries(shown, layout.lay_out(shown, 0, memory, hosts))
+        key = lanes_legend(sides) if is_compact else legend.entries(shown, admitted)
         below = [framing.legend_block(key, width)] if options.legend else []
         room = height and height - framing.height_of([*above, *below], width)
         if is_compact:
             return framing.stacked(title, width, [*above, lanes_block(sides, options, width, room), *below])
         usual = _USUAL_ROOM * min(width / 1400, 1.0)
-        rows = layout.lay_out(shown, usual if room is None else room - layout.RULER_HEIGHT, memory, hosts)
+        rows = layout.lay_out(shown, usual if room is None else room - layout.RULER_HEIGHT, memory, hosts, lanes)
         return framing.stacked(title, width, [*above, _rows_block(shown, rows, options), *below])
 
     return fitted(make, options)
