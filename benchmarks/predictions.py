@@ -48,6 +48,8 @@ class Cut:
     folder: Path
     predicted: list = field(default_factory=list)
     """For each profile, each device's load in seconds."""
+    computing: list = field(default_factory=list)
+    """Likewise without transfers, and without the time in which the profiled runs had no core."""
     piped: list = field(default_factory=list)
     alone: list = field(default_factory=list)
 
@@ -64,6 +66,12 @@ class Cut:
         return self.predicted_rate / median(self.rates) - 1
 
     @property
+    def cpu_error(self):
+        """In the throughput of the slower piece by itself. It means something on a busy machine too."""
+        alone = median(max(stage.cpu for stage in both) for both in self.alone)
+        return alone / median(map(max, self.computing)) - 1
+
+    @property
     def met(self):
         return abs(self.error) <= TOLERANCE
 
@@ -76,8 +84,8 @@ class Cut:
             f"{self.model}, {self.name} cut: predicted {self.predicted_rate:.2f}/s | "
             f"measured {median(self.rates):.2f}/s ({min(self.rates):.2f} to {max(self.rates):.2f}) | "
             f"{self.error:+.1%} | target within {TOLERANCE:.0%} | {'met' if self.met else 'MISSED'}\n"
-            f"    ms by stage: predicted {stages(self.predicted)} | CPU in the pipeline {stages(piped)} | "
-            f"CPU alone {stages(alone)}"
+            f"    ms by stage: predicted {stages(self.predicted)} | CPU in the pipeline {stages(piped)}\n"
+            f"    compute only: predicted {stages(self.computing)} | CPU alone {stages(alone)} | {self.cpu_error:+.1%}"
         )
 
 
@@ -137,7 +145,9 @@ def compare(file, effort):
                     pipeline.load(cut.folder, feeds)
                 _settle(Path(scratch))
             for cut in cuts:
-                cut.predicted.append([each.load_us / 1e6 for each in evaluate(replace(project, plan=cut.plan)).devices])
+                devices = evaluate(replace(project, plan=cut.plan)).devices
+                cut.predicted.append([device.load_us / 1e6 for device in devices])
+                cut.computing.append([device.compute_us / 1e6 * measurement.core_share for device in devices])
                 cut.alone.append(pipeline.run_alone(cut.folder, 2))
             for cut in cuts * effort.rounds:
                 cut.piped.append(pipeline.run(cut.folder, effort.requests))

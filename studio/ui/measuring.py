@@ -43,6 +43,7 @@ class Measuring(QWidget):
         self.button.clicked.connect(self.cancel)
         row = QHBoxLayout(self)
         row.setContentsMargins(0, 0, 0, 0)
+        row.addStretch()
         for widget in (self.label, self.bar, self.button):
             row.addWidget(widget)
         self._timer = QTimer(self, interval=REFRESH_MS)

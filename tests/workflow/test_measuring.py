@@ -12,10 +12,12 @@ from studio.engine.progress import Progress
 from studio.formats import ort
 from studio.formats.files import read_file
 from studio.formats.ort.conditions import Conditions, Overhead, append_conditions
+from studio.formats.ort.runs import Step
 from studio.model.errors import Cancelled, InputError
 from studio.workflow.measuring import job, worker
 from studio.workflow.measuring.options import MeasureOptions
 from studio.workflow.measuring.orders import Order
+from studio.workflow.measuring.overhead import refined
 from studio.workflow.measuring.runnable import write_runnable
 from studio.workflow.measuring.synthetic import Synthetic
 from studio.workflow.opening import Request, assemble, gather
@@ -207,6 +209,12 @@ def test_the_profilers_own_time_is_taken_off_once_for_each_event(tmp_path):
     append_conditions(path, Conditions(overhead=Overhead(own_us=2, nested_us=6)))
     profile = ort.read(read_file(path), []).place(graph_of(model_from(LOOP)), [])
     assert profile.time_us.tolist() == [100 - 2 - 8 * 6]
+
+
+def test_unprofiled_runs_correct_the_overhead_only_where_loops_are_mostly_profiling():
+    from_chain, runs = Overhead(own_us=2, nested_us=6), [[Step(None, 902, nested=100)]] * 3
+    assert refined(from_chain, runs, plain_us=100) == Overhead(2, 8)
+    assert refined(from_chain, [[Step(None, 90_000, nested=100)]] * 3, plain_us=85_000) == from_chain
 
 
 def test_a_huge_profile_keeps_its_first_runs(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from studio.model.errors import InputError
 from studio.model.source import Source
 from studio.workflow.measuring.options import MeasureOptions
 
-INSTALL_HINT = "install it with: pip install 'partition-studio[measure]'"
+INSTALL_HINT = "install the extra partition-studio[measure], or: pip install onnxruntime"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper
 from studio.formats import ort
 from studio.formats.files import read_file
 from studio.formats.ort.conditions import Overhead
+from studio.formats.ort.runs import Run
+from studio.model.profile import typical_time
 from studio.workflow.measuring.options import MeasureOptions
 from studio.workflow.measuring.runtime import open_session, timed_run_us
 
@@ -27,6 +29,15 @@ def profiler_overhead(options: MeasureOptions, folder: Path) -> Overhead:
     runs = ort.read(read_file(Path(profiled.end_profiling())), []).runs
     recorded_us = median(fmean(step.duration_us for step in run) for run in runs)
     return Overhead(recorded_us - plain_us, max(profiled_us - plain_us, 0.0))
+
+
+def refined(overhead: Overhead, runs: list[Run], plain_us: float) -> Overhead:
+    """Where loops are mostly profiling, a small error of the chain's would swamp them; unprofiled runs tell better."""
+    nested = typical_time([sum(step.nested for step in run) for run in runs])
+    if nested * overhead.nested_us <= plain_us / 2:
+        return overhead
+    recorded_us = typical_time([sum(step.duration_us - overhead.own_us for step in run) for run in runs])
+    return Overhead(overhead.own_us, max(recorded_us - plain_us, 0.0) / nested)
 
 
 def _chain() -> bytes:

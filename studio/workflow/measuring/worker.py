@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
@@ -14,7 +15,7 @@ from studio.formats.ort.optimised import read_optimised
 from studio.model.errors import InputError, counted
 from studio.workflow.measuring import runtime
 from studio.workflow.measuring.orders import Measured, Order
-from studio.workflow.measuring.overhead import profiler_overhead
+from studio.workflow.measuring.overhead import profiler_overhead, refined
 from studio.workflow.measuring.runnable import write_runnable
 
 _LOADING, _RUNNING, _READING = 0.1, 0.2, 0.95
@@ -62,8 +63,11 @@ def take_profile(order: Order) -> Measured:
     with _explained("the profile could not be read"):
         _shorten(profile, profiled, notes)
         wiring = dict(read_optimised(read_file(optimised)))
-        append_conditions(profile, Conditions(dict(order.dims), overhead, wiring, runtime.describe(order.options)))
-        return Measured(ort.read(read_file(profile), notes), profile, plain_us, core_share, notes)
+        recording = ort.read(read_file(profile), notes)
+        overhead = refined(overhead, recording.runs, plain_us)
+        conditions = Conditions(dict(order.dims), overhead, wiring, runtime.describe(order.options))
+        append_conditions(profile, conditions)
+        return Measured(replace(recording, conditions=conditions), profile, plain_us, core_share, notes)
 
 
 def _shorten(profile: Path, runs: int, notes: list[str]) -> None:
