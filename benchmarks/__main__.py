@@ -18,7 +18,8 @@ BENCHMARKS = {
     "explain": "benchmarks.explaining:at_a_million",
     "images": "benchmarks.images:a_million_tasks",
     "drop": "benchmarks.window:drop_to_frame",
-    "frame": "benchmarks.window:pan_and_zoom",
+    "frame": "benchmarks.timeline:pan_and_zoom",
+    "repaint": "benchmarks.timeline:after_an_edit",
     "start": "benchmarks.window:start_up",
 }
 """Functions that yield `Comparison`s. They are imported only when run, so that none slows another's start."""

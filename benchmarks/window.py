@@ -10,22 +10,20 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from PySide6.QtCore import QEventLoop, QPoint, QRectF, Qt, qInstallMessageHandler
-from PySide6.QtGui import QPainter, QPixmap
+from PySide6.QtCore import QEventLoop, QPoint, Qt, qInstallMessageHandler
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from benchmarks.graphs import example_project, layered_project
-from benchmarks.harness import Comparison, median_seconds
+from benchmarks.graphs import example_project
+from benchmarks.harness import Comparison
 from studio.engine.edit.moves import OntoDevice, move
 from studio.engine.evaluate import evaluate
-from studio.ui import theme
 from studio.ui.app import application
 from studio.ui.timeline.chart import RowKind
 from studio.ui.window import MainWindow
 from studio.workflow.opening import Opened
 
-DROP_SECONDS, FRAME_SECONDS, WINDOW_SECONDS, EXAMPLE_SECONDS = 0.050, 1 / 30, 2.0, 5.0
+DROP_SECONDS, WINDOW_SECONDS, EXAMPLE_SECONDS = 0.050, 2.0, 5.0
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
 # The real entry point, which prints a word when the window is first painted, and another with the example in it.
@@ -73,21 +71,6 @@ def drop_to_frame():
         median(engine),
         most_seconds=DROP_SECONDS,
     )
-
-
-def pan_and_zoom():
-    """The slowest of four zoom levels. The baseline fills a rectangle per task, and draws no labels or ruler."""
-    for ops, microbatches in ((2_500, 4), (62_500, 16)):
-        with _window(layered_project(ops, microbatches=microbatches)) as window:
-            view = window.timeline
-            frames = [partial(_frame, view, zoom) for zoom in (1, 10, 100, 1000)]
-            yield Comparison(
-                f"pan or zoom frame, {len(view.chart.result.timeline.start):,} tasks",
-                max(median_seconds(*frames)),
-                "a rectangle per task",
-                _seconds(partial(_rectangle_per_task, view)),
-                most_seconds=FRAME_SECONDS,
-            )
 
 
 def start_up():
@@ -143,28 +126,6 @@ def _layer_bar(view, label):
         if view.chart.labels(strip.row, bar)[0] == label
     )
     return device, QPoint(int(x), int(y))
-
-
-def _frame(view, zoom):
-    """The start creeps on, so that no frame repeats the last."""
-    limit = view.span.limit
-    length = limit / zoom
-    view.show_span(view.span.showing(limit * 0.3 + view.span.start % length, length))
-    view.viewport().repaint()
-
-
-def _rectangle_per_task(view):
-    view.fit()
-    timeline, scale, canvas = view.chart.result.timeline, view.scale, QPixmap(view.viewport().size())
-    boxes = zip(
-        scale.x(timeline.start).tolist(),
-        (timeline.tasks.device * 60.0).tolist(),
-        (timeline.tasks.duration / scale.us_per_pixel).tolist(),
-        strict=True,
-    )
-    with QPainter(canvas) as painter:
-        for left, top, width in boxes:
-            painter.fillRect(QRectF(left, top, max(width, 1.0), 14), theme.now().accent)
 
 
 def _start(cache):

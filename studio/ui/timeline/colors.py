@@ -6,10 +6,9 @@ import numpy as np
 from PySide6.QtGui import QColor
 
 from studio.engine.dataflow import once_per_step
-from studio.engine.memo import per_graph
-from studio.model import kinds
+from studio.engine.trace.kernels import kernel_table
 from studio.model.arrays import Ints, Labels, ints
-from studio.model.graph import Graph, Phase
+from studio.model.graph import Phase
 from studio.model.result import Result
 from studio.model.timeline import Activity, TimeSource
 from studio.ui import theme
@@ -18,7 +17,6 @@ from studio.ui.steps import is_trace, is_training
 Coloring = Literal["partition", "phase", "microbatch", "kind", "source", "activity"]
 BY_OP = ("phase", "kind", "source")
 """Under these a partition or a layer has no one colour."""
-VAGUE_KINDS = (kinds.KERNEL, kinds.HOST)
 
 TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_COLOR = range(-1, -6, -1)
 PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
@@ -61,19 +59,26 @@ def colorings(result: Result) -> dict[Coloring, str]:
     }
 
 
-@per_graph
-def op_kinds(graph: Graph) -> Labels:
-    """An op whose kind says nothing goes by its name."""
-    if not graph.kinds.among(VAGUE_KINDS).any():
-        return graph.kinds
-    pairs = zip(graph.names, graph.kinds.list(), strict=True)
-    return Labels.of(name.removeprefix("void ") if kind in VAGUE_KINDS else kind for name, kind in pairs)
+def op_kinds(result: Result) -> Labels:
+    """By simulated op. In a trace nearly all are of one kind, so there they go by their kernel's name."""
+    project = result.project
+    if project.recording:
+        codes, names = project.recording.labels.codes, project.recording.labels.names
+    elif is_trace(project):
+        kernels = kernel_table(result)
+        codes, names = np.full(len(project.graph), len(kernels)), (*(kernel.name for kernel in kernels), "Host")
+        for code, kernel in enumerate(kernels):
+            codes[kernel.ops] = code
+    else:
+        return result.graph.kinds
+    merged = Labels.of(name.removeprefix("void ") for name in names)
+    return Labels(merged.codes[codes[result.origin]], merged.names)
 
 
 def kind_colors(result: Result) -> dict[str, int]:
     """For the kinds with the most compute time, the longest first. Their order among the kinds decides the colours,
     so that an edit seldom changes them."""
-    tasks, labels = result.timeline.tasks, op_kinds(result.graph)
+    tasks, labels = result.timeline.tasks, op_kinds(result)
     times = np.bincount(labels.codes[tasks.op], tasks.duration * (tasks.activity == Activity.COMPUTE))
     longest = [code for code in (-times).argsort(kind="stable")[: len(_KIND_PALETTE)].tolist() if times[code]]
     return {labels.names[code]: _KIND_PALETTE[sorted(longest).index(code)] for code in longest}
@@ -100,7 +105,7 @@ def task_colors(result: Result, coloring: Coloring, by_kind: dict[str, int]) -> 
     elif coloring == "activity":
         colors = np.full(len(ops), KERNEL_COLOR)
     elif coloring == "kind":
-        labels = op_kinds(graph)
+        labels = op_kinds(result)
         colors = ints(by_kind.get(name, NEUTRAL_COLOR) for name in labels.names)[labels.codes[ops]]
     else:
         palette = np.array([partition.color for partition in result.project.plan.partitions])

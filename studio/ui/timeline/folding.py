@@ -101,9 +101,8 @@ class Folding(Gesture):
                 painter.fillRect(box, theme.translucent(colors.accent, 0.12))
             top, height = name_line(band)
             upper, lower = lanes.in_sight(top, height)
-            if lower - upper < height:
+            if not upper + 3 <= (y := lanes.y_of(top) + height / 2) <= lower:
                 continue
-            y = upper + height / 2
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(colors.muted)
             corners = ((down, across) if band.is_folded else (across, down) for across, down in _OPEN)

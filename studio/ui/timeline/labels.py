@@ -4,15 +4,16 @@ import numpy as np
 
 from studio.engine.dataflow import once_per_step
 from studio.engine.outline import layer_labels, layers
+from studio.model import kinds
 from studio.model.arrays import Ints
 from studio.model.graph import Phase
 from studio.model.result import Result
 from studio.model.timeline import Activity
 from studio.ui.text import tails
-from studio.ui.timeline.colors import VAGUE_KINDS
 from studio.ui.timeline.rows import RowKind
 
 _PASS_LETTERS = "FBW"
+_VAGUE_KINDS = (kinds.KERNEL, kinds.HOST)
 
 Choices = tuple[str, ...]
 
@@ -45,7 +46,7 @@ def labels_of(result: Result, kind: RowKind, tasks: Ints, is_trace: bool) -> lis
         )
         if is_trace and activity == Activity.WAITING:
             found.append(("waiting for peers", "waiting"))
-        elif is_trace and sort in VAGUE_KINDS:
+        elif is_trace and sort in _VAGUE_KINDS:
             found.append((name,))
         elif "#" in name and "chunk_of" in graph.attributes.get(op, {}):
             number = name[name.rindex("#") :]

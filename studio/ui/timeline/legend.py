@@ -1,5 +1,7 @@
 """What the timeline's colours mean."""
 
+import re
+
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainter
 
@@ -60,7 +62,9 @@ def _kind_entries(chart: Chart) -> list[Entry]:
 
 
 def _brief(name: str) -> str:
-    return name if len(name) <= _LONGEST_KIND else f"{name[: _LONGEST_KIND - 9]}…{name[-8:]}"
+    """A kernel's name without its namespaces, template arguments and parameters."""
+    short = re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0].rpartition("::")[2] or name
+    return short if len(short) <= _LONGEST_KIND else f"{short[: _LONGEST_KIND - 9]}…{short[-8:]}"
 
 
 def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:

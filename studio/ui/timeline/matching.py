@@ -8,6 +8,7 @@ import numpy as np
 from studio.model.arrays import Flags, Floats, Ints
 from studio.model.result import Result
 from studio.ui.timeline.chart import Chart
+from studio.ui.timeline.colors import op_kinds
 from studio.ui.timeline.rows import Row
 
 
@@ -41,8 +42,10 @@ def _having(result: Result, word: str) -> Flags:
         return np.array([word in name.casefold() for name in names], bool)
 
     graph, tasks = result.graph, result.timeline.tasks
-    by_op = among(graph.names) | among(graph.kinds.names)[graph.kinds.codes]
-    having: Flags = (by_op | among(graph.modules.names)[graph.modules.codes])[tasks.op]
+    by_op = among(graph.names)
+    for labels in {graph.kinds, op_kinds(result), graph.modules}:
+        by_op |= among(labels.names)[labels.codes]
+    having: Flags = by_op[tasks.op]
     transfers = np.flatnonzero(tasks.tensor >= 0)
     if len(transfers):
         having[transfers] = among(graph.tensors.names)[tasks.tensor[transfers]] | (word in "transfer")

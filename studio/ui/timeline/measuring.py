@@ -22,7 +22,7 @@ from studio.ui.timeline.scale import TimeScale
 if TYPE_CHECKING:
     from studio.ui.timeline.view import TimelineView
 
-_TAG_TOP, _TAG_HEIGHT = 3, 15
+_TAG_TOP, _TAG_HEIGHT = 1, 17
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,19 @@ class Measuring(QObject):
         self.clicked: tuple[Selection, Area] | None = None
         """The last bar that was picked: of all the runs of its ops, that is the one that is meant."""
         self._view, self._document = view, view.document
+        self._whole: Selection | None = None
         self._owner: tuple[Selection, Result | None] | None = None
         self._document.selection_changed.connect(self._follow_selection)
         self.marks_changed.connect(view.viewport().update)
 
+    @property
+    def is_whole_area_selected(self) -> bool:
+        return self.area is not None and self._document.selection is self._whole
+
     def select_area(self, area: Area, selection: Selection | None = None) -> None:
         if chart := self._view.chart:
-            self.area = area
-            self.select_within(selection or area.selection(chart))
+            self.area, self._whole = area, selection or area.selection(chart)
+            self.select_within(self._whole)
             self.area_changed.emit()
 
     def select_within(self, selection: Selection) -> None:
@@ -170,15 +175,12 @@ def _span(lanes: TimelinePainter, start_us: float, end_us: float, color: QColor,
     if (tag := _tag_box(scale, start_us, end_us)) is None:
         return
     left, right = (int(scale.x(min(max(at, scale.start), scale.end))) for at in (start_us, end_us))
-    painter.fillRect(
-        QRectF(left, 0, right - left, RULER_HEIGHT - 1).united(tag.adjusted(-4, 0, 4, 0)),
-        theme.translucent(paper, 0.85),
-    )
-    painter.fillRect(QRectF(left, int(tag.center().y()), right - left, 1), color)
+    painter.fillRect(tag.adjusted(-4, 0, 4, 2), paper)
+    painter.fillRect(QRectF(left, _TAG_TOP, right - left, 2), color)
     for x, time_us in ((left, start_us), (right, end_us)):
         if scale.start <= time_us <= scale.end:
             painter.fillRect(QRectF(x, _TAG_TOP, 1, lanes.area.height() - _TAG_TOP), color)
-            painter.fillRect(QRectF(x - 1, _TAG_TOP, 3, _TAG_HEIGHT), color)
+            painter.fillRect(QRectF(x - 1, _TAG_TOP, 3, _TAG_HEIGHT // 2), color)
     painter.fillRect(tag, color)
     if not is_filled:
         painter.fillRect(tag.adjusted(1, 1, -1, -1), paper)

@@ -35,7 +35,9 @@ class Screen:
             draw_text(painter, whole, "The timeline appears here once a model is open.", theme.now().muted, 0.5, 13)
             return
         area, preview = QRectF(0, 0, whole.width(), view.lanes_bottom), None
-        marks = document.marks if len(document.selection.ops) else None
+        # An area shows what is selected by itself; outlines on every other run of its ops would only clutter it.
+        is_outlined = view.drops.is_dragging or not view.measuring.is_whole_area_selected
+        marks = document.marks if len(document.selection.ops) and is_outlined else None
         frame = view.scale, area, view.verticalScrollBar().value(), view.devicePixelRatioF(), marks
         if document.preview and self._preview_rows:
             preview = TimelinePainter(painter, document.preview.chart, self._preview_rows, *frame)
@@ -65,6 +67,8 @@ class Screen:
     def _footer(self, lanes: TimelinePainter, box: QRectF) -> None:
         drops = self._view.drops
         lanes.painter.fillRect(box, theme.now().paper)
+        if self._view.verticalScrollBar().maximum():
+            lanes.painter.fillRect(QRectF(box.left(), box.top(), box.width(), 1), theme.now().border)
         if drops.is_dragging:
             overlays.empty_space(lanes, box, isinstance(drops.target, OntoNothing))
             return

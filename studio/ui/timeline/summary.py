@@ -69,7 +69,8 @@ def _labels(result: Result, tasks: Ints, grouping: Grouping) -> tuple[Ints, list
         tensor = columns.tensor[tasks]
         codes, names = np.where(tensor >= 0, len(graph) + tensor, ops), [*graph.names, *graph.tensors.names]
     elif grouping == "kind":
-        codes, names = op_kinds(graph).codes[ops], list(op_kinds(graph).names)
+        kinds = op_kinds(result)
+        codes, names = kinds.codes[ops], list(kinds.names)
     else:
         labels = layers(source) if grouping == "layer" else source.modules
         titles = layer_labels(source) if grouping == "layer" else labels.names

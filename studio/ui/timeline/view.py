@@ -47,7 +47,7 @@ class TimelineView(QAbstractScrollArea):
         self._step: int | None = None
         self._grip, self._screen = Grip(document, dragging), Screen(self)
         document.opened.connect(self._start_afresh)
-        document.changed.connect(self._changed)
+        document.changed.connect(self.follow_document)
         self.measuring, self.folding, self.revealer = Measuring(self), Folding(self), Revealer(self)
         self.keys, self.pointer = Keys(self, dragging), Pointer(self)
         self.drops, self.toolbar = TimelineDropSite(self, dragging), toolbar.Toolbar(self)
@@ -249,7 +249,7 @@ class TimelineView(QAbstractScrollArea):
         self.verticalScrollBar().setValue(0)
         self.fit()
 
-    def _changed(self) -> None:
+    def follow_document(self) -> None:
         self._lay_out()
         if self.chart:
             step, self._step = self._step, self.chart.result.project.settings.step

@@ -1,0 +1,84 @@
+"""The timeline, through its real widget in a window painted offscreen at 1920 by 1080."""
+
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter, QPixmap
+
+from benchmarks.graphs import example_project, layered_project
+from benchmarks.harness import Comparison, median_seconds
+from benchmarks.window import _seconds, _window
+from studio.engine.evaluate import evaluate
+from studio.ui import theme
+from studio.ui.timeline.chart import build_chart
+
+FRAME_SECONDS, MOST_SLOWDOWN = 0.016, 3
+ZOOMS = (1.001, 10, 100, 1000)
+
+
+def pan_and_zoom():
+    """The slowest of four zoom levels. A rectangle per task draws no labels or ruler."""
+    with _window(layered_project(2_500, microbatches=4)) as window:
+        few = _slowest_frame(window.timeline)
+        plain = _seconds(partial(_rectangle_per_task, window.timeline))
+        yield Comparison(_title(window.timeline), few, "a rectangle per task", plain, most_seconds=FRAME_SECONDS)
+    training = layered_project(23_000, microbatches=16)
+    for project in (
+        layered_project(62_500, microbatches=16),
+        layered_project(62_500, "64xA100-80GB", microbatches=16),
+        replace(training, settings=replace(training.settings, train=True, pipeline="1f1b")),
+    ):
+        with _window(project) as window:
+            frame = _slowest_frame(window.timeline)
+            yield Comparison(_title(window.timeline), frame, "10,000 tasks", few, 1 / MOST_SLOWDOWN, FRAME_SECONDS)
+
+
+def after_an_edit():
+    """The timeline's share of an edit: a new chart, laid out and painted. It may take 40% of the time for all."""
+    for name, project, whole_seconds in (
+        ("GPT-2", example_project(), 0.016),
+        ("10,000 ops", layered_project(10_000), 0.033),
+        ("100,000 ops", layered_project(100_000), 0.150),
+    ):
+        with _window(project) as window:
+            own, engine = median_seconds(partial(_new_chart, window.timeline), partial(evaluate, project), rounds=15)
+            yield Comparison(f"chart and frame, {name}", own, "evaluate", engine, most_seconds=0.4 * whole_seconds)
+
+
+def _title(view):
+    tasks, memory = len(view.chart.result.timeline.start), " with memory tracks" * view.rows.shows_memory
+    return f"pan or zoom frame, {tasks:,} tasks on {len(view.rows.bands)} devices{memory}"
+
+
+def _slowest_frame(view):
+    return max(median_seconds(*(partial(_frame, view, zoom) for zoom in ZOOMS)))
+
+
+def _frame(view, zoom):
+    """The start creeps on, so that no frame repeats the last."""
+    limit = view.span.limit
+    length = limit / zoom
+    view.show_span(view.span.showing(limit * 0.3 + view.span.start % length, length))
+    view.repaint()
+
+
+def _new_chart(view):
+    """Only the timeline hears of it."""
+    view.document.snapshot = replace(view.document.snapshot, chart=build_chart(view.document.result))
+    view.follow_document()
+    view.repaint()
+
+
+def _rectangle_per_task(view):
+    view.fit()
+    timeline, scale, canvas = view.chart.result.timeline, view.scale, QPixmap(view.viewport().size())
+    boxes = zip(
+        scale.x(timeline.start).tolist(),
+        (timeline.tasks.device * 60.0).tolist(),
+        (timeline.tasks.duration / scale.us_per_pixel).tolist(),
+        strict=True,
+    )
+    with QPainter(canvas) as painter:
+        for left, top, width in boxes:
+            painter.fillRect(QRectF(left, top, max(width, 1.0), 14), theme.now().accent)
