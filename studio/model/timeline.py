@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from studio.model.arrays import NONE, Flags, Floats, Ints, Ragged
+from studio.model.arrays import Flags, Floats, Ints, Ragged
 
 COMPUTE, SEND, RECEIVE = range(3)
 USUAL_SLOTS = ("compute", "send", "receive")
@@ -93,14 +93,6 @@ class Timeline:
         """From the first start of device work to its last end."""
         work = self.tasks.is_device_work
         return (float(self.start[work].min()), float(self.end[work].max())) if work.any() else (0.0, 0.0)
-
-    def critical_path(self, last: int | None = None) -> Ints:
-        """The chain that ends in the task `last`; by default, in the one that ends last."""
-        path, task = [], int(self.order[::-1][self.end[self.order[::-1]].argmax()]) if last is None else last
-        while task != NONE:
-            path.append(task)
-            task = int(self.waited_for[task])
-        return np.array(path[::-1])
 
 
 @dataclass(frozen=True, eq=False)

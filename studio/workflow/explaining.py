@@ -22,7 +22,6 @@ from studio.workflow.alignment import aligned
 STEPS_TOLD = 12
 PART_TITLES = {part: part.name.lower() for part in Part} | {
     Part.PEER: "late peer",
-    Part.DELAY: "stall",
     Part.EARLIER: "earlier step",
     Part.UNUSED: "no work",
 }
@@ -76,10 +75,8 @@ def in_words(result: Result, reason: Reason) -> str:
             "It waits for work of an earlier step." if result.project.settings.step is not None else "It starts late."
         )
     if reason.why is Why.PEER:
-        late = f" {TIME.format(reason.late_us)} later" if reason.late_us else " last"
-        return (
-            f"Its peer {device_name(result, int(tasks.device[reason.through]))} arrives{late}{_after(result, cause)}."
-        )
+        peer = device_name(result, int(tasks.device[reason.through]))
+        return f"Its peer {peer} arrives {TIME.format(reason.late_us)} later{_after(result, cause)}."
     if reason.why is Why.LAUNCH:
         return "The host launches it " + ("first." if cause == NONE else f"only now, with {task_title(result, cause)}.")
     if reason.tensor != NONE:
@@ -88,7 +85,7 @@ def in_words(result: Result, reason: Reason) -> str:
     if reason.why is Why.BLOCKED:
         return f"The host is blocked until the device {'begins' if reason.lag_us < 0 else 'finishes'} {other}."
     if reason.why is Why.STALL:
-        return f"It is held for {length} by a stall that no dependency explains."
+        return f"It is held for {length} by a delay that no dependency explains."
     if reason.why is Why.STREAM:
         return f"{_busy_stream(result, reason)} is busy with {other}."
     where = f"on {task_place(result, cause)}, {_slot(result, int(tasks.stream[cause]))}"
@@ -101,7 +98,7 @@ def _after(result: Result, cause: int) -> str:
     activity = result.timeline.tasks.activity[cause]
     if activity == Activity.HOST:
         return ": its host launches late"
-    return ", after a stall" if activity == Activity.DELAY else f", after {task_title(result, cause)}"
+    return ", after a delay" if activity == Activity.DELAY else f", after {task_title(result, cause)}"
 
 
 def _subject(result: Result, reason: Reason) -> str:

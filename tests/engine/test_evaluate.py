@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 from studio.engine.evaluate import evaluate
+from studio.engine.explain.explanation import Explanation
 from studio.model.arrays import NONE
 from studio.model.builder import Op, Tensor, Wait
 from studio.model.cluster import Cluster, Link
@@ -102,8 +103,8 @@ def test_without_overlap_transfers_add_to_the_load_which_bounds_the_throughput()
 
 
 def test_the_critical_path_has_no_gaps(gpt2):
-    timeline = evaluate(gpt2).timeline
-    path = timeline.critical_path()
+    result = evaluate(gpt2)
+    timeline, path = result.timeline, Explanation(result).path.tasks
     assert timeline.start[path].tolist() == [0, *timeline.end[path[:-1]]]
     assert timeline.end[path[-1]] == timeline.makespan
 

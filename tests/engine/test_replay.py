@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from studio.engine.evaluate import evaluate
+from studio.engine.explain.explanation import Explanation
 from studio.engine.trace.bucket_sweep import sweep_buckets
 from studio.engine.trace.comparison import compare
 from studio.engine.trace.diagnosis import diagnose
@@ -83,7 +84,7 @@ def test_the_replay_does_not_read_the_recorded_times(record):
 def test_only_the_critical_path_moves_the_end(record):
     project = record(Job(slow_rank=1))
     result, graph = evaluate(project), project.graph
-    kernels, path = np.flatnonzero(graph.kinds.among(["Kernel"])), result.timeline.critical_path()
+    kernels, path = np.flatnonzero(graph.kinds.among(["Kernel"])), Explanation(result).path.tasks
     on, off = np.intersect1d(kernels, path)[3], np.setdiff1d(kernels, path)[3]
     longer = changed(project, Scale("one", 2, (graph.names[on],)))
     assert longer.makespan_us == approx(result.makespan_us + graph.time_us[on])

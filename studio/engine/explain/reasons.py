@@ -53,8 +53,9 @@ def reason_for(result: Result, causes: Causes, task: int) -> Reason:
     lag_us = float(timeline.start[task] - timeline.end[cause]) if cause != NONE else 0.0
     lag_us = lag_us if abs(lag_us) > causes.instant_us else 0.0
     arrival = next((each for each in passed if tasks.activity[each] == Activity.WAITING), NONE)
-    if arrival != NONE and tasks.device[arrival] != tasks.device[task]:
-        return Reason(task, Why.PEER, cause, through=arrival, late_us=_ready_for_us(causes, task), lag_us=lag_us)
+    is_peers = arrival != NONE and tasks.device[arrival] != tasks.device[task]
+    if is_peers and (late_us := _ready_for_us(causes, task)) > causes.instant_us:
+        return Reason(task, Why.PEER, cause, through=arrival, late_us=late_us, lag_us=lag_us)
     if cause == NONE:
         if passed and tasks.activity[passed[0]] == Activity.HOST != tasks.activity[task]:
             return Reason(task, Why.LAUNCH)

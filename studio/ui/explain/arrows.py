@@ -43,7 +43,7 @@ def paint_arrows(lanes: TimelinePainter, focus: Focus) -> None:
             continue
         binds = (source, target) == (focus.reason.cause, focus.task)
         style = Qt.PenStyle.DashLine if binds and focus.reason.why is Why.STREAM else Qt.PenStyle.SolidLine
-        color = colors.accent if binds else colors.ink
+        color = colors.accent if binds else theme.mixed(colors.ink, colors.muted, 0.7)
         _arrow(painter, tail, head, QPen(color, 2.2 if binds else 1.0, style), _is_in(tail_box, sight))
         if binds and not _is_in(tail_box, sight):
             _tag(painter, task_title(lanes.chart.result, source), tail, head, color)

@@ -13,11 +13,11 @@ def part_color(part: Part) -> QColor:
         Part.TRANSFER: now.transfer,
         Part.COLLECTIVE: now.collective,
         Part.PIPELINE: theme.partition_color(4),
-        Part.PEER: now.waiting,
+        Part.PEER: theme.mixed(now.waiting, now.collective, 0.4),  # Or it would be as light as the host's.
         Part.HOST: now.host,
         Part.COPY: now.copy,
         Part.DELAY: now.delay,
-        Part.LATENCY: now.warning,
+        Part.LATENCY: now.muted,
         Part.EARLIER: now.all_to_all,
         Part.UNUSED: now.grid,
     }[part]

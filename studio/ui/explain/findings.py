@@ -60,9 +60,11 @@ def _first_task(result: Result, ops: Ints) -> int:
 
 
 def _following(found: Explanation, task: int, dependants: Ints) -> int:
-    """What the task held up, on the critical path for choice; else the first that needs it."""
+    """What the task held up, on the critical path for choice; else the first that needs it, nearby for choice."""
     held = found.neighbours.held_up(task)
-    choices = np.concatenate((held[np.isin(held, found.path.tasks)], held, dependants))
+    device = found.result.timeline.tasks.device
+    nearby = dependants[device[dependants] == device[task]]
+    choices = np.concatenate((held[np.isin(held, found.path.tasks)], held, nearby, dependants))
     return int(choices[0]) if len(choices) else NONE
 
 

@@ -23,11 +23,18 @@ def paint_path(lanes: TimelinePainter, path: CriticalPath) -> None:
     boxes = [lanes.task_box(task) for task in on_path[firsts].tolist()]
     clear = [_with_headings(lanes, task, box) for task, box in zip(on_path[firsts].tolist(), boxes, strict=True)]
     _veil(lanes, bars, [clear[lane] for lane in lane_of.tolist()])
-    if len(on_path):
-        x, y = np.column_stack((bars.left, bars.right)).ravel(), np.array([box.bottom() for box in boxes])[lane_of]
-        lanes.painter.strokePath(arrayToQPath(x, y.repeat(2) - 1), QPen(theme.now().accent, 0))
-        for left, right, bottom in zip(bars.left.tolist(), bars.right.tolist(), y.tolist(), strict=True):
-            lanes.painter.fillRect(QRectF(left, bottom - 2, right - left, 3), theme.now().accent)
+    _line(lanes, bars, [boxes[lane] for lane in lane_of.tolist()])
+
+
+def _line(lanes: TimelinePainter, bars: Bars, rows: list[QRectF]) -> None:
+    """Bold under its tasks, and thin between them and along the edge behind which a lane is hidden."""
+    painter, color = lanes.painter, theme.now().accent
+    x, y = np.column_stack((bars.left, bars.right)).ravel(), np.array([row.bottom() - 1 for row in rows])
+    if rows:
+        painter.strokePath(arrayToQPath(x, y.repeat(2)), QPen(color, 0))
+    for left, right, row in zip(bars.left.tolist(), bars.right.tolist(), rows, strict=True):
+        if row.height():
+            painter.fillRect(QRectF(left, row.bottom() - 2, right - left, 3), color)
 
 
 def _with_headings(lanes: TimelinePainter, task: int, box: QRectF) -> tuple[float, float]:

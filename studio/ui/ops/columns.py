@@ -42,6 +42,7 @@ class Figures:
     """NaN where one is unknown."""
     measure: Measure | None
     """None for a percentage."""
+    zero: str = "–"
 
     @property
     def sort_key(self) -> Floats:
@@ -50,7 +51,7 @@ class Figures:
     def text(self, op: int) -> str:
         value = float(self.values[op])
         if np.isnan(value) or not value:
-            return "?" if value else "–"
+            return "?" if value else self.zero
         return self.measure.format(value) if self.measure else f"{value:.2f}%" if value >= 0.005 else "<0.01%"
 
     def exact(self, op: int) -> str:
@@ -141,7 +142,7 @@ def _of_plan(result: Result, start: Floats) -> tuple[Column, ...]:
         Column("shape", "Shape", 84, shapes),
         Column("output", "Output", 62, outputs, "B"),
         Column("weights", "Weights", 62, weights, "B"),
-        Column("start", "Start", 62, Figures(start, TIME), "us"),
+        Column("start", "Start", 62, Figures(start, TIME, "0"), "us"),
     )
 
 
@@ -162,7 +163,7 @@ def _of_trace(result: Result, own: Ints, start: Floats, first_task: Ints) -> tup
         Column("activity", "Activity", 66, Text(tasks.activity[first_task], activities)),
         Column("device", "Device", 56, Text(device, ranks)),
         Column("stream", "Stream", 76, Text(slot, tasks.slots)),
-        Column("start", "Start", 62, Figures(start, TIME), "us"),
+        Column("start", "Start", 62, Figures(start, TIME, "0"), "us"),
         *_timing(time_us, on_device_us),
         Column("size", "Size", 62, Figures(tasks.bytes[first_task].astype(float), SIZE), "B"),
         *([Column("label", "Full name", 240, _full_names(graph, recording.labels))] if recording else []),

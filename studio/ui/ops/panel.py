@@ -28,7 +28,7 @@ class OpsPanel(QWidget):
         super().__init__()
         self.worker, self.copier = Worker(self), Worker(self)
         self.view = OpView(document, dragging)
-        self.filter = QLineEdit(placeholderText="Filter: attn kind:matmul time>1ms", clearButtonEnabled=True)
+        self.filter = QLineEdit(clearButtonEnabled=True)
         self.summary = plain_label()
         self._document, self._query = document, Query()
         self._table: OpTable | None = None
@@ -98,6 +98,8 @@ class OpsPanel(QWidget):
     def _start_afresh(self) -> None:
         self._query = Query()
         self.filter.clear()
+        example = "gemm stream:7 time>50us" if self._document.is_trace else "attn kind:matmul time>1ms"
+        self.filter.setPlaceholderText(f"Filter: {example}")
 
     def _drop_other_ops(self) -> None:
         """Rows may lag behind an edit for a moment, but never stand for ops that are gone."""
