@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -41,11 +42,27 @@ class _Kernel:
 
 def _jit(function: FunctionType, options: dict[str, bool]) -> Any:
     import numba
+    from numba.core.caching import FunctionCache
 
-    try:
-        return numba.njit(function, nogil=True, cache=True, **options)
-    except RuntimeError:  # No folder can hold the cache.
-        return numba.njit(function, nogil=True, **options)
+    class OptionalCache(FunctionCache):  # type: ignore[misc]
+        """A full disk, or what one left behind, costs only the time to compile."""
+
+        def load_overload(self, *arguments: Any) -> Any:
+            try:
+                return super().load_overload(*arguments)
+            except Exception:  # Unpickling a damaged file may raise anything.
+                with suppress(OSError):
+                    self.flush()
+                return None
+
+        def save_overload(self, *arguments: Any) -> None:
+            with suppress(Exception):
+                super().save_overload(*arguments)
+
+    compiled = numba.njit(function, nogil=True, **options)
+    with suppress(RuntimeError):  # No folder can hold the cache.
+        compiled._cache = OptionalCache(function)
+    return compiled
 
 
 def _read_only(argument: Any) -> Any:

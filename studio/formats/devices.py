@@ -1,16 +1,17 @@
 """Our device file, in YAML or JSON."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
-from studio.formats.documents import Record, check_header, convert, declared_format, parse_yaml
+from studio.formats.documents import Record, check_header, convert, declared_format
 from studio.formats.files import InputFile
-from studio.model.cluster import UNLIMITED, Cluster, Device, Link, Speed, Transport, numbered, unused_name
+from studio.formats.yaml_text import parse_yaml
+from studio.model.cluster import UNLIMITED, Cluster, Device, Link, Speed, Transport, numbered
 from studio.model.dtypes import canonical_dtype
 from studio.model.errors import InputError, at, suggestion
 from studio.model.units import BANDWIDTH, COMPUTE, SIZE, TIME, Measure
@@ -18,6 +19,8 @@ from studio.model.units import BANDWIDTH, COMPUTE, SIZE, TIME, Measure
 FORMAT = "studio-devices"
 VERSION = 1
 MAX_DEVICES = 4096
+
+_OWN_KEY = re.compile(r"""(?m)(^|[{,\r])[ \t]*["']?devices["']?\s*:""")
 
 Quantity = int | float | str
 
@@ -64,7 +67,7 @@ class ClusterRecord(Record, kw_only=True):
 
 def sniff(file: InputFile) -> bool:
     declared = declared_format(file)
-    return declared == FORMAT if declared else bool(re.search(r"""(?m)(^|[{,])\s*["']?devices["']?\s*:""", file.head))
+    return declared == FORMAT if declared else bool(_OWN_KEY.search(file.head))
 
 
 def read(file: InputFile, notes: list[str]) -> Cluster:
@@ -76,13 +79,17 @@ def from_document(document: Any) -> Cluster:
     record = convert(document, ClusterRecord)
     if sum(entry.count for entry in record.devices) > MAX_DEVICES:
         raise InputError(f"more than {MAX_DEVICES:,} devices, which is the limit.")
-    devices: dict[str, Device] = {}
+    alike: list[tuple[str, Device]] = []
     for position, entry in enumerate(record.devices):
         with at(f"devices[{position}]"):
             device = device_from_record(entry)
-        for number in range(entry.count):
-            name = unused_name(numbered(entry.name, number) if entry.count > 1 else entry.name, devices)
-            devices[name] = replace(device, id=len(devices), name=name)
+        alike += (
+            (numbered(entry.name, each) if entry.count > 1 else entry.name, device) for each in range(entry.count)
+        )
+    devices = {
+        name: replace(alike[position][1], id=position, name=name)
+        for position, name in enumerate(distinct_names(wanted for wanted, _ in alike))
+    }
     if record.link is None and len(devices) > 1:
         raise InputError("several devices need a link; add one like 'link: {bandwidth: 300 GB/s}'.")
     link = record.link or MainLinkRecord(devices[next(iter(devices))].speed.dram_bandwidth)
@@ -93,6 +100,19 @@ def from_document(document: Any) -> Cluster:
         _link("network", record.network) if record.network else None,
         tuple(_single_link(f"links[{position}]", entry, devices) for position, entry in enumerate(record.links)),
     )
+
+
+def distinct_names(wanted: Iterable[str]) -> list[str]:
+    """A name that is taken becomes the first free one of `name.2`, `name.3` and so on."""
+    names: dict[str, None] = {}
+    numbers: dict[str, int] = {}
+    for stem in wanted:
+        name = stem
+        while name in names:
+            numbers[stem] = numbers.get(stem, 1) + 1
+            name = f"{stem}.{numbers[stem]}"
+        names[name] = None
+    return list(names)
 
 
 def positive(measure: Measure, value: object) -> float:

@@ -1,24 +1,31 @@
-"""JSON and YAML documents: parsing, checking against a schema, and format versions."""
+"""Parsed JSON and YAML documents: their format and its version, and checking them against a schema."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from studio.formats.files import InputFile
-from studio.model.errors import InputError, suggestion
+from studio.formats.json_text import parse_json as parse_json
+from studio.model.errors import InputError, listing, suggestion
 
 Schema = TypeVar("Schema")
 
 _DECLARED_FORMAT = re.compile(r"""["']?format["']?\s*:\s*["']?(studio-[\w-]+)""")
+_LEADING_FORMAT = re.compile(r'\s*\{\s*"format"\s*:\s*"(studio-[\w-]+)"')
 _FORMAT_BY_FIRST_KEY = {"partitions": "studio-plan", "tensors": "studio-graph", "ops": "studio-graph"}
-_MAX_YAML_NESTING = 64
+_declared: WeakKeyDictionary[InputFile, str | None] = WeakKeyDictionary()
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The base of our schemas: a key that is not known is an error, never dropped."""
+
+
+class _Header(msgspec.Struct):
+    format: str = ""
 
 
 def declared_format(file: InputFile) -> str | None:
@@ -26,72 +33,23 @@ def declared_format(file: InputFile) -> str | None:
 
     A hand-written plan or graph that leaves it out is known by its first key.
     """
-    is_json = file.head.lstrip().startswith("{")
+    if file not in _declared:
+        first_key = re.match(r'\s*\{\s*"(\w+)"', file.head)
+        _declared[file] = _stated_format(file) or (_FORMAT_BY_FIRST_KEY.get(first_key[1]) if first_key else None)
+    return _declared[file]
+
+
+def _stated_format(file: InputFile) -> str | None:
+    if leading := _LEADING_FORMAT.match(file.head):
+        return leading[1]
     found = _DECLARED_FORMAT.search(file.head)
-    if not found and is_json and re.search(r'"(ops|tensors|partitions)"\s*:', file.head):
-        found = _DECLARED_FORMAT.search(file.text)
-    if found:
-        return found[1]
-    first_key = re.match(r'\s*\{\s*"(\w+)"', file.head)
-    return _FORMAT_BY_FIRST_KEY.get(first_key[1]) if first_key else None
-
-
-def parse_json(text: str | bytes) -> Any:
-    try:
-        try:
-            return msgspec.json.decode(text)
-        except msgspec.DecodeError:
-            return json.loads(text)  # Slower, but it tells the line and the column.
-    except json.JSONDecodeError as error:
-        cut_off = " Is the file cut off?" if error.pos >= len(error.doc.rstrip()) else ""
-        raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}.{cut_off}") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError("the JSON is nested too deeply, or holds a number that is too long.") from error
-
-
-def parse_yaml(text: str) -> Any:
-    """JSON is YAML too, except that it may be indented with tabs."""
-    import yaml
-
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return parse_json(text)
-        except InputError:
-            pass  # It may be YAML in flow style.
-    try:
-        depth = 0
-        for event in yaml.parse(text, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_YAML_NESTING:
-                raise InputError(f"nested more than {_MAX_YAML_NESTING} levels deep.")
-        _refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader))
-        return yaml.safe_load(text)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise InputError(f"{place}not valid YAML: {error.problem}.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from error
-
-
-def _refuse_repeated_keys(root: Any) -> None:
-    """PyYAML would let the last one win in silence."""
-    waiting, visited = [root] if root else [], set()
-    while waiting:
-        node = waiting.pop()
-        if node in visited or node.id == "scalar":
-            continue
-        visited.add(node)
-        if node.id == "sequence":
-            waiting += node.value
-            continue
-        keys = set()
-        for key, value in node.value:
-            if key.id == "scalar" and key.value != "<<":
-                if key.value in keys:
-                    raise InputError(f"line {key.start_mark.line + 1}: '{key.value}' is given twice; remove one.")
-                keys.add(key.value)
-            waiting.append(value)
+    if file.head.lstrip().startswith("{") and (found or re.search(r'"(ops|tensors|partitions|curves)"\s*:', file.head)):
+        try:  # With its keys in another order, a project shows the formats of its parts first.
+            stated = msgspec.json.decode(file.text, type=_Header).format
+            return stated if stated.startswith("studio-") else None
+        except (msgspec.DecodeError, RecursionError):
+            found = found or _DECLARED_FORMAT.search(file.text)
+    return found[1] if found else None
 
 
 def check_header(document: Any, name: str, newest: int) -> None:
@@ -112,24 +70,62 @@ def convert(document: Any, schema: type[Schema]) -> Schema:
         return msgspec.convert(document, schema, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).replace("`", "'").partition(" - at ")
-        if unknown := re.fullmatch(r"Object contains unknown field '(.*)'", cause, re.DOTALL):
-            cause = f"unknown key '{unknown[1]}'.{suggestion(unknown[1], _keys(msgspec.inspect.type_info(schema)))}"
-        else:
-            cause = cause.replace("Object missing required field", "missing key").replace("Invalid enum", "unknown")
-            cause = f"{cause[0].lower()}{cause[1:]}."
         place = place.strip("'").removeprefix("$").removeprefix(".")
+        cause = _in_plain_words(cause, *_follow(place, document, schema))
         raise InputError(f"{place}: {cause}" if place else cause) from error
 
 
-def _keys(info: msgspec.inspect.Type) -> Iterator[str]:
-    for field in getattr(info, "fields", ()):
-        yield field.encode_name
-        yield from _keys(field.type)
-    for inner in (*getattr(info, "types", ()), getattr(info, "item_type", None), getattr(info, "value_type", None)):
-        if inner:
-            yield from _keys(inner)
+def _in_plain_words(cause: str, value: Any, types: list[msgspec.inspect.Type]) -> str:
+    keys = [field.encode_name for info in types for field in getattr(info, "fields", ())]
+    if unknown := re.fullmatch(r"Object contains unknown field '(.*)'", cause, re.DOTALL):
+        return f"unknown key '{unknown[1]}'.{_offer(unknown[1], keys)}"
+    if missing := re.fullmatch(r"Object missing required field '(.*)'", cause):
+        others = [str(key) for key in value if key not in keys] if isinstance(value, dict) else []
+        misspelt = next((key for key in others if suggestion(key, [missing[1]])), None)
+        return f"missing key '{missing[1]}'." + (f" Is '{misspelt}' a misspelling of it?" if misspelt else "")
+    if unknown := re.fullmatch(r"Invalid enum value '?(.*?)'?", cause, re.DOTALL):
+        choices = [str(choice) for info in types for choice in getattr(info, "values", ())]
+        return f"unknown value '{unknown[1]}'.{_offer(unknown[1], choices)}"
+    return f"{cause[0].lower()}{cause[1:]}."
+
+
+def _offer(word: str, known: list[str]) -> str:
+    return suggestion(word, known) or (f" It may be {listing(filter(None, known), most=20)}." if known else "")
+
+
+def _follow(place: str, value: Any, schema: Any) -> tuple[Any, list[msgspec.inspect.Type]]:
+    """What stands at a place such as `ops[3].phase`, and the types that may. Within a mapping, only the types."""
+    types = _choices(msgspec.inspect.type_info(schema))
+    for step in re.findall(r"\w+|\[[^\]]*\]", place):
+        if step.startswith("["):
+            inner = [getattr(info, name, None) for info in types for name in ("item_type", "value_type")]
+            value = value[int(step[1:-1])] if isinstance(value, list) and step[1:-1].isdecimal() else None
+        else:
+            inner = [field.type for info in types for field in getattr(info, "fields", ()) if field.encode_name == step]
+            value = value.get(step) if isinstance(value, dict) else None
+        types = [choice for info in inner if info for choice in _choices(info)]
+    return value, types
+
+
+def _choices(info: msgspec.inspect.Type) -> list[msgspec.inspect.Type]:
+    return list(getattr(info, "types", [info]))
+
+
+def misspelt_keys(records: Iterable[Any], schema: type[msgspec.Struct]) -> Iterator[str]:
+    """For another tool's format, whose unknown keys are let through: those that are near a known one that is absent."""
+    known = schema.__struct_encode_fields__
+    reported = set()
+    for keys in dict.fromkeys(tuple(record) for record in records):
+        absent = [key for key in known if key not in keys]
+        for key in keys:
+            if key not in known and key not in reported and (hint := suggestion(key, absent, closeness=0.8)):
+                reported.add(key)
+                yield f"the key '{key}' is not known, and was passed over.{hint}"
 
 
 def encode(record: Record, indent: int = 0) -> bytes:
-    packed = msgspec.json.encode(record)
+    try:
+        packed = msgspec.json.encode(record)
+    except UnicodeEncodeError:  # A file's name that is not UTF-8.
+        packed = json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
     return (msgspec.json.format(packed, indent=indent) if indent else packed) + b"\n"

@@ -2,21 +2,27 @@
 
 import codecs
 import gzip
+import io
 import mmap
 import os
 import secrets
 import shutil
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
-from studio.model.errors import InputError
+from studio.model.errors import InputError, printable
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_UNPACKED_BYTES = 4 * 2**30
+MAX_PACKING_RATIO = 200
+FREELY_UNPACKED_BYTES = 2**27
+"""Up to this size a file may be packed at any ratio. Real traces pack about twentyfold."""
 HEAD_BYTES = 64 * 2**10
 
 _BYTE_ORDER_MARKS = (
@@ -26,6 +32,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_FROM_WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", errors="replace") for byte in range(0x80, 0x100)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,30 +41,37 @@ class InputFile:
     data: bytes | mmap.mmap
     """Unpacked. A plain file is mapped, so that what a reader skips is never loaded."""
     was_packed: bool = False
+    notes: list[str] = field(default_factory=list)
+    """What had to be guessed to get `text`."""
 
     @property
     def stem(self) -> str:
-        return Path(self.path.name.removesuffix(".gz")).stem
+        return Path(printable(self.path.name).removesuffix(".gz")).stem
 
     @cached_property
     def head(self) -> str:
         """The first part as text, for telling formats apart."""
         start = self.data[:HEAD_BYTES]
-        return start.decode(_declared_encoding(start) or "utf-8", errors="replace")
+        return start.decode(declared_encoding(start) or "utf-8", errors="replace")
 
     @cached_property
     def text(self) -> str:
+        if len(self.data) > MAX_UNPACKED_BYTES:
+            raise InputError(f"more than {MAX_UNPACKED_BYTES // 2**30} GiB of text, which is the limit.")
         data = self.data[:]
-        encoding = _declared_encoding(data)
+        encoding = declared_encoding(data)
         try:
             return data.decode(encoding or "utf-8")
         except UnicodeDecodeError as error:
-            if encoding:
+            if encoding not in (None, "utf-8-sig"):
                 raise InputError(f"byte {error.start:,} is not valid {encoding} text; is the file cut off?") from error
-            return data.decode("cp1252", errors="replace")
+            line = data.count(b"\n", 0, error.start) + 1
+        # Byte by byte, so that one bad name does not garble the others.
+        self.notes.append(f"line {line} is not UTF-8; such bytes were read as Windows-1252.")
+        return data.decode(encoding or "utf-8", errors="surrogateescape").translate(_FROM_WINDOWS)
 
 
-def _declared_encoding(data: bytes) -> str | None:
+def declared_encoding(data: bytes) -> str | None:
     marked = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if marked or len(data) < 4:
         return marked
@@ -71,10 +85,11 @@ def read_file(path: Path) -> InputFile:
             start = stream.peek(len(GZIP_MAGIC))
             if not start:
                 raise InputError("the file is empty.")
+            status = os.fstat(stream.fileno())
             if start.startswith(GZIP_MAGIC):
-                return InputFile(path, _unpack(gzip.GzipFile(fileobj=stream)), was_packed=True)
-            if not stream.seekable():
-                return InputFile(path, stream.read())
+                return InputFile(path, _read_all(gzip.GzipFile(fileobj=stream), stream), was_packed=True)
+            if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                return InputFile(path, _read_all(stream))
             return InputFile(path, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data is damaged or cut off ({error}).") from error
@@ -96,22 +111,41 @@ def peek_file(path: Path) -> InputFile | None:
     return InputFile(path, start) if start else None
 
 
-def _unpack(stream: gzip.GzipFile) -> bytes:
-    pieces, size = [], 0
-    while piece := stream.read(2**24):
-        size += len(piece)
-        if size > MAX_UNPACKED_BYTES:
-            raise InputError(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB, which is the limit.")
-        pieces.append(piece)
-    return b"".join(pieces)
+def check_packing(unpacked_bytes: int, packed_bytes: int) -> None:
+    """Both are counted as far as the file has been read."""
+    if unpacked_bytes > max(FREELY_UNPACKED_BYTES, MAX_PACKING_RATIO * packed_bytes):
+        raise InputError(
+            f"it unpacks to more than {MAX_PACKING_RATIO} times its size, which is the limit; "
+            "if you trust it, unpack it first."
+        )
+
+
+def _read_all(stream: BinaryIO | gzip.GzipFile, packed: BinaryIO | None = None) -> bytes:
+    whole = io.BytesIO()
+    while piece := stream.read(2**22):
+        whole.write(piece)
+        if packed and packed.seekable():
+            check_packing(whole.tell(), packed.tell())
+        if whole.tell() > MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"gzipped or piped data is limited to {MAX_UNPACKED_BYTES // 2**30} GiB; give a plain file."
+            )
+    if not whole.tell():
+        raise InputError("the file is empty.")
+    return whole.getvalue()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write, and then move it over `path`. On any failure the old file stays whole."""
-    target = path.resolve()
-    scratch = target.with_name(f".{secrets.token_hex(6)}.part")
+    target = Path(os.path.realpath(path))
+    scratch = target.parent / f".{secrets.token_hex(6)}.part"
     try:
+        # Moving a file into place asks nothing of the file that it displaces.
+        if os.path.lexists(target) and not target.is_file():
+            raise OSError("it is not a plain file")
+        if target.is_file():
+            os.close(os.open(target, os.O_WRONLY))
         scratch.touch(exist_ok=False)
         try:
             yield scratch
@@ -123,10 +157,12 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
+        kept = " The old file is unchanged." if os.path.isfile(target) else ""  # noqa: PTH113 (Path may raise)
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}.{kept}") from error
 
 
 def write_file(path: Path, data: bytes, pack: bool = False) -> None:
     """Write atomically, gzipped if asked or if the name ends in `.gz`."""
     with replacing(path) as scratch:
-        scratch.write_bytes(gzip.compress(data, compresslevel=6, mtime=0) if pack or path.suffix == ".gz" else data)
+        pack = pack or path.suffix.lower() == ".gz"
+        scratch.write_bytes(gzip.compress(data, compresslevel=6, mtime=0) if pack else data)

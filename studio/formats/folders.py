@@ -57,7 +57,9 @@ def replacing_files(folder: Path, outdated: Iterable[str], protected: Iterable[P
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror or error}.") from error
+        raise InputError(
+            f"{folder}: cannot be written: {error.strerror or error}. Nothing in it was changed."
+        ) from error
     finally:
         for made in missing:
             with suppress(OSError):

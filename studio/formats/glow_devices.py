@@ -7,17 +7,18 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from studio.formats.devices import MAX_DEVICES
-from studio.formats.documents import Record, convert, declared_format, parse_yaml
+from studio.formats.devices import MAX_DEVICES, distinct_names
+from studio.formats.documents import Record, convert, declared_format
 from studio.formats.files import InputFile
 from studio.formats.presets import preset_cluster
-from studio.model.cluster import Cluster, Device, unused_name
+from studio.formats.yaml_text import parse_yaml
+from studio.model.cluster import Cluster, Device
 from studio.model.errors import InputError, at, listing, suggestion
 
 _CPU_BACKENDS = ("cpu", "interpreter")
 _CPU_PRESET, _ACCELERATOR_PRESET = "CPU", "T4"
 _SUPPORTED, _UNSUPPORTED = "supportedNodes", "nonSupportedNodes"
-_PARAMETER = re.compile(r"""["']?(\w+)["']?\s*:\s*(?:"([^"]*)"|'([^']*)'|([^"']*?))\s*,?""")
+_PARAMETER = re.compile(r"""["']?(\w++)["']?\s*+:\s*+(?:"([^"]*+)"|'([^']*+)'|([^"']*+))\s*+,?""")
 
 _OUR_KINDS = {
     "AdaptiveAvgPool": "GlobalAveragePool",
@@ -83,10 +84,9 @@ def read(file: InputFile, notes: list[str]) -> Cluster:
     clusters = {backend: preset_cluster(preset) for backend, preset in presets.items()}
     devices: dict[str, Device] = {}
     unused: dict[str, None] = {}
-    for entry in entries:
+    for entry, name in zip(entries, distinct_names(str(entry.name) for entry in entries), strict=True):
         with at(f"device '{entry.name}'"):
             parameters = _parameters(entry.parameters)
-        name = unused_name(str(entry.name), devices)
         devices[name] = replace(
             clusters[entry.backend].devices[0],
             id=len(devices),

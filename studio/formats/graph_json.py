@@ -2,24 +2,26 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
+from studio.formats import op_attributes
+from studio.formats.documents import Record, check_header, convert, declared_format, encode
 from studio.formats.files import InputFile
+from studio.formats.json_text import parse_json
+from studio.model import kinds
 from studio.model.arrays import NONE
-from studio.model.builder import GraphBuilder, Op, Tensor, Wait
+from studio.model.builder import MAX_AXES, GraphBuilder, Op, Tensor, Wait
 from studio.model.dtypes import canonical_dtype
-from studio.model.errors import InputError, at
+from studio.model.errors import InputError, at, counted, listing, suggestion
 from studio.model.graph import Graph, Phase, Role
 from studio.model.source import Source
 
 FORMAT = "studio-graph"
 VERSION = 1
-
-_TRACE_NUMBERS = (("message_bytes", 0), ("at_bandwidth", 1))
+_MAX_FACTORS = 16
 
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Name = Annotated[str, Meta(min_length=1)]
@@ -28,7 +30,7 @@ Name = Annotated[str, Meta(min_length=1)]
 class TensorRecord(Record):
     """With neither `shape` nor `bytes`, the size is unknown."""
 
-    shape: list[int | str] | None = None
+    shape: Annotated[list[int | str], Meta(max_length=MAX_AXES)] | None = None
     dtype: str = "float32"
     bytes: int | None = None
     role: Literal["activation", "input", "weight", "output"] = "activation"
@@ -74,9 +76,28 @@ def sniff(file: InputFile) -> bool:
 def read_source(file: InputFile, notes: list[str]) -> Source:
     content = file.text.encode()
     record = read_record(parse_json(content))
+    notes += _likely_slips(record)
     lengths = (length for tensor in (record.tensors or {}).values() for length in tensor.shape or ())
     dims = {factor: None for length in lengths for factor in _factors(length) if not factor.isdecimal()}
     return Source(FORMAT, record.name or file.stem.removesuffix(".graph"), content, tuple(dims))
+
+
+def _likely_slips(record: GraphRecord) -> Iterator[str]:
+    """Any name is allowed for a tensor, a kind and an attribute, so a misspelt one would just mean something else."""
+    known = {"", *(record.tensors or ()), *(name for op in record.ops for name in op.outputs)}
+    if unmade := list({name: None for op in record.ops for name in op.inputs if name not in known}):
+        yield (
+            f"{counted(len(unmade), 'input')} neither listed nor made by any op, and so taken as empty: "
+            f"{listing(unmade)}.{suggestion(unmade[0], known)}"
+        )
+    with_rules = kinds.MATMUL_KINDS | kinds.COLLECTIVES | kinds.VIEWS | kinds.LOOKUPS
+    by_letters = {kind.lower(): kind for kind in with_rules}
+    for kind in dict.fromkeys(op.kind for op in record.ops):
+        if (meant := by_letters.get(re.sub(r"[-_ ]", "", kind.lower()), kind)) != kind:
+            yield f"the kind '{kind}' is not known, and costs one FLOP per element. Did you mean '{meant}'?"
+    for key in dict.fromkeys(key for op in record.ops for key in op.attributes or ()):
+        if key not in op_attributes.TYPES and (hint := suggestion(key, op_attributes.TYPES, closeness=0.85)):
+            yield f"the attribute '{key}' has no effect.{hint}"
 
 
 def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Graph:
@@ -99,7 +120,11 @@ def from_record(record: GraphRecord, name: str, dims: Mapping[str, int]) -> Grap
     builder = GraphBuilder(name, list(map(_op, record.ops)))
     for tensor_name, tensor in (record.tensors or {}).items():
         builder.add_tensor(_tensor(tensor_name, tensor, dims))
-    return builder.build()
+    graph = builder.build()
+    for op, attributes in graph.attributes.items():
+        if unknown := [maker for _, maker in attributes.get("gradients", ()) if maker not in graph.index]:
+            raise InputError(f"op '{graph.names[op]}': its gradients name '{unknown[0]}', which is no op.")
+    return graph
 
 
 def _factors(length: int | str) -> list[str]:
@@ -107,7 +132,7 @@ def _factors(length: int | str) -> list[str]:
     if isinstance(length, int):
         return []
     factors = [factor.strip() for factor in length.split("*")]
-    if not all(re.fullmatch(r"\w{1,64}", factor) for factor in factors):
+    if len(factors) > _MAX_FACTORS or not all(re.fullmatch(r"\w{1,64}", factor) for factor in factors):
         raise InputError(f"'{length}' in a shape is neither a number, a name, nor a product such as '4*batch'.")
     return factors
 
@@ -139,10 +164,10 @@ def _tensor(name: str, record: TensorRecord, dims: Mapping[str, int]) -> Tensor:
 
 
 def _op(record: OpRecord) -> Op:
-    for key, least in (("group_size", 1), ("shards", 1), ("matmul_flops", 0), ("extra_bytes", 0), *_TRACE_NUMBERS):
-        value = (record.attributes or {}).get(key, least)
-        if not isinstance(value, int | float) or not least <= value < math.inf:
-            raise InputError(f"op '{record.name}': the attribute {key} must be a number of at least {least}.")
+    attributes = record.attributes
+    if attributes:
+        with at(f"op '{record.name}'"):
+            attributes = op_attributes.checked(attributes)
     return Op(
         record.name,
         record.kind,
@@ -157,7 +182,7 @@ def _op(record: OpRecord) -> Op:
         colocation=record.colocation,
         stream=record.stream,
         waits=[Wait(wait.op, wait.lag_us, wait.from_start) for wait in record.waits],
-        attributes=record.attributes,
+        attributes=attributes,
     )
 
 

@@ -1,6 +1,7 @@
 """Op times as CSV: `op,time_us`, where repeated rows are samples in time order."""
 
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from studio.model.errors import InputError, at, counted, listing, suggestion
 from studio.model.graph import Graph
 from studio.model.profile import AMPLE_SAMPLES, Profile, small_sample_note, typical_time
 from studio.model.source import Source
+from studio.model.units import TIME
 
 _HEADINGS = {"op": "op|op_name|name|node|operator", "time": TIME_HEADING}
 
@@ -23,7 +25,11 @@ class OpTimes:
         return {}
 
     def place(self, graph: Graph, notes: list[str]) -> Profile:
-        time_us = {name: time for name, time in self.time_us.items() if name in graph.index or not _is_total(name)}
+        time_us = {
+            _as_in(graph, name): time
+            for name, time in self.time_us.items()
+            if name in graph.index or not _is_total(name)
+        }
         strangers = [name for name in time_us if name not in graph.index]
         if strangers and len(strangers) == len(time_us):
             raise InputError(
@@ -31,8 +37,18 @@ class OpTimes:
                 + suggestion(strangers[0], graph.names)
             )
         if strangers:
-            notes.append(f"{counted(len(strangers), 'op')} of the profile not in the graph: {listing(strangers)}.")
+            hint = suggestion(strangers[0], (name for name in graph.names if name not in time_us))
+            notes.append(
+                f"{counted(len(strangers), 'op')} of the profile not in the graph: {listing(strangers)}.{hint}"
+            )
         return profile_of(self.name, graph, time_us, strangers, notes)
+
+
+def _as_in(graph: Graph, name: str) -> str:
+    """Some systems write an accent as a character of its own."""
+    if name in graph.index:
+        return name
+    return next((form for form in (normalize("NFC", name), normalize("NFD", name)) if form in graph.index), name)
 
 
 def _is_total(name: str) -> bool:
@@ -58,6 +74,7 @@ def read(file: InputFile, notes: list[str]) -> OpTimes:
     table = find_table(file.text, _HEADINGS)
     if table is None:
         raise InputError("no header with the columns op and time_us was found.")
+    table = table.with_units_row({"time": TIME})
     if not table.units["time"]:
         notes.append("the time column names no unit, so plain numbers were taken as microseconds.")
     samples: dict[str, list[float]] = {}

@@ -13,9 +13,9 @@ from studio.model.errors import InputError, at, counted, listing, suggestion
 from studio.model.graph import Graph, Phase, Role
 from studio.model.source import Source
 
-_SEPARATOR = re.compile(r"\s+--\s+")
+_SEPARATOR = re.compile(r"(?<!\s)\s++--\s++")
 _FIGURES = ("forward_compute_time", "backward_compute_time", "activation_size", "parameter_size")
-_FIGURE = re.compile(r"(\w+)\s*=\s*(\[[^\]]*\]|[^=]*?)\s*(?:,\s*(?=\w+\s*=)|$)")
+_FIGURE_START = re.compile(r"\b(\w++)\s*+=")
 
 
 @dataclass
@@ -50,7 +50,7 @@ def read(file: InputFile, notes: list[str]) -> Bundle:
     if len(layers) > 1 and not any(layer.sources for layer in layers.values()):
         notes.append("there are no edges, so no layer waits for another. Is the file cut off?")
     graph = _graph(layers, file.stem)
-    return Bundle(Source(graph_json.FORMAT, file.stem, graph_json.dump(graph)), _plan(layers, graph, notes))
+    return Bundle(Source(graph_json.FORMAT, file.stem, b""), _plan(layers, graph, notes), graph=graph)
 
 
 def _parse(text: str) -> dict[str, _Layer]:
@@ -84,7 +84,8 @@ def _layer(parts: list[str]) -> _Layer:
         stage = int(digits)
     if len(parts) < 3:
         raise InputError("neither a layer ('id -- description -- forward_compute_time=...') nor an edge ('id -- id').")
-    figures = dict(_FIGURE.findall(parts[-1]))
+    _, *pieces = _FIGURE_START.split(parts[-1])
+    figures = {name: text.strip(", \t") for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
     if missing := [name for name in _FIGURES if name not in figures]:
         misspelt = [name for name in figures if name not in _FIGURES]
         hint = suggestion(misspelt[0], missing) if misspelt else " Is the file cut off?"
@@ -99,7 +100,7 @@ def _total(name: str, text: str) -> float:
         terms = [float(term) for term in text.removeprefix("[").removesuffix("]").split(";")]
     except ValueError:
         terms = [math.nan]
-    if not all(0 <= term <= 1e24 for term in terms):
+    if not (min(terms) >= 0 and sum(terms) <= 1e24):
         raise InputError(f"{name} is '{text}', where a number such as 12.5 is needed.")
     return sum(terms)
 

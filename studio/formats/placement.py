@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 from studio.formats import graph_json
 from studio.formats.bundle import Bundle
 from studio.formats.devices import MAX_DEVICES
-from studio.formats.documents import convert, declared_format, parse_json
+from studio.formats.documents import convert, declared_format, misspelt_keys
 from studio.formats.files import InputFile
+from studio.formats.json_text import parse_json
 from studio.model.builder import GraphBuilder, Op, Tensor
 from studio.model.cluster import UNLIMITED, Cluster, Device, Link, Speed, numbered
 from studio.model.errors import InputError, counted, listing
@@ -65,9 +66,11 @@ def sniff(file: InputFile) -> bool:
 
 
 def read(file: InputFile, notes: list[str]) -> Bundle:
-    instance = convert(parse_json(file.text), _Instance)
-    content = graph_json.dump(_graph(instance, file.stem, notes))
-    return Bundle(Source(graph_json.FORMAT, file.stem, content), cluster=_cluster(instance))
+    document = parse_json(file.text)
+    instance = convert(document, _Instance)
+    notes += misspelt_keys(document["nodes"], _Node)
+    graph = _graph(instance, file.stem, notes)
+    return Bundle(Source(graph_json.FORMAT, file.stem, b""), cluster=_cluster(instance), graph=graph)
 
 
 def _cluster(instance: _Instance) -> Cluster:

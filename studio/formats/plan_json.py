@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
+from studio.formats.documents import Record, check_header, convert, declared_format, encode
 from studio.formats.files import InputFile
+from studio.formats.json_text import parse_json
 from studio.model.arrays import NONE, Ints
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at, counted, listing, suggestion

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from studio.formats import devices
-from studio.formats.documents import parse_yaml
 from studio.formats.resources import RESOURCES
+from studio.formats.yaml_text import parse_yaml
 from studio.model.cluster import Cluster, Device
 from studio.model.errors import InputError, suggestion
 

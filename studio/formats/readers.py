@@ -21,16 +21,17 @@ from studio.formats import (
     plan_json,
     project_file,
 )
+from studio.formats.bulk import reading_in_bulk
 from studio.formats.bundle import Bundle
 from studio.formats.curves import nccl_json, nccl_text
 from studio.formats.curves import table as curve_table
 from studio.formats.curves.runs import CurveFile
-from studio.formats.documents import parse_json
 from studio.formats.files import InputFile, peek_file, read_file
 from studio.formats.lancet import dfg
 from studio.formats.lancet import profile as lancet_profile
 from studio.formats.pieces import manifest
 from studio.formats.ranks import RankReader, Report, unwatched
+from studio.formats.strangers import refusal, refuse_wrapped_json
 from studio.model.cluster import Cluster
 from studio.model.errors import InputError, at, listing
 from studio.model.graph import Graph
@@ -116,7 +117,9 @@ def load_ranks(paths: Sequence[Path], notes: list[str], report: Report = unwatch
     if len(readers) != 1:
         kinds = " and ".join(reader.name for reader in readers)
         raise InputError(f"{listing(map(str, paths))}: {kinds} cannot be opened together; give files of one kind.")
-    return Loaded(paths[0] if len(paths) == 1 else paths[0].parent, "model", readers[0].read(paths, notes, report))
+    place = paths[0] if len(paths) == 1 else paths[0].parent
+    with reading_in_bulk(place):
+        return Loaded(place, "model", readers[0].read(paths, notes, report))
 
 
 def _ranks_in(folder: Path, notes: list[str]) -> list[Path]:
@@ -151,11 +154,11 @@ def load(path: Path, notes: list[str], purpose: Purpose | None = None, report: R
     elif rank_reader(path):
         _check_trace_serves(path, purpose)
         return load_ranks([path], notes, report)
-    with at(path):
+    with reading_in_bulk(path), at(path):
         file = read_file(path)
         reader = _reader_for(file, purpose)
         content = reader.read(file, own_notes)
-    notes += (f"{path.name}: {note}" for note in own_notes)
+    notes += (f"{path.name}: {note}" for note in (*file.notes, *own_notes))
     return Loaded(path, reader.purpose, content)
 
 
@@ -165,6 +168,7 @@ def _check_trace_serves(path: Path, purpose: Purpose | None) -> None:
 
 
 def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:
+    refuse_wrapped_json(file)
     fitting = [reader for reader in READERS if purpose in (None, reader.purpose)]
     names = list(dict.fromkeys(reader.name for reader in fitting))
     found = next((reader for reader in READERS if reader.sniff(file)), None)
@@ -176,18 +180,4 @@ def _reader_for(file: InputFile, purpose: Purpose | None) -> Reader:
         raise InputError(f"this is {found.name}, where {' or '.join(names)} is needed.")
     if len(names) == 1:
         return fitting[0]  # Our own format's complaint is the more precise.
-    raise InputError(f"{_what_it_is(file)}. It should be {', '.join(names[:-1])} or {names[-1]}.")
-
-
-def _what_it_is(file: InputFile) -> str:
-    start = file.head.lstrip()
-    if start.startswith("version https://git-lfs"):
-        return "this is a Git LFS pointer; fetch the real file with 'git lfs pull'"
-    if start.startswith("<"):
-        return "this is HTML or XML, perhaps from a failed download"
-    if start.startswith("PK"):
-        return "this is a zip archive, such as a PyTorch checkpoint or a workbook; export it to ONNX or CSV first"
-    if start.startswith(("{", "[")):
-        parse_json(file.text)
-        return 'this is JSON of no known kind; a graph has "format": "studio-graph"'
-    return "the format is not known"
+    raise refusal(file, names)

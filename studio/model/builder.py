@@ -16,7 +16,10 @@ from studio.model.flops import count_flops
 from studio.model.graph import UNSIZED, Graph, Phase, Role, Tensors, Waits
 
 MAX_TENSOR_BYTES = 2**50
-"""Far above any real tensor, and low enough that sums of sizes stay within 64 bits."""
+MAX_TOTAL_BYTES = 2**56
+"""Far above any real model, and low enough that sums of sizes stay within 64 bits."""
+MAX_AXES = 64
+MAX_LENGTH = 2**62
 
 
 @dataclass(slots=True)
@@ -90,7 +93,7 @@ class GraphBuilder:
         columns = _tensor_columns(list(tensors.values()))
         backends = sorted({backend for op in ops for backend in op.backend_time_us or ()})
         return Graph(
-            name=self.name,
+            name=self.name.encode(errors="replace").decode(),  # A file's name need not be UTF-8.
             tensors=columns,
             names=tuple(op.name for op in ops),
             kinds=Labels.of(op.kind for op in ops),
@@ -133,20 +136,26 @@ def _flops(op: Op, tensors: Mapping[str, Tensor]) -> float:
 
 
 def _size(tensor: Tensor) -> int:
-    if tensor.shape is not None and any(length < 0 for length in tensor.shape):
-        raise InputError(f"tensor '{tensor.name}' has a negative length in its shape {list(tensor.shape)}.")
-    size = byte_size(tensor.shape, tensor.dtype) if tensor.shape is not None else tensor.size
+    shape = tensor.shape
+    if shape and len(shape) > MAX_AXES:
+        raise InputError(f"tensor '{tensor.name}' has {len(shape):,} axes; the limit is {MAX_AXES}.")
+    if shape and (min(shape) < 0 or max(shape) > MAX_LENGTH):
+        raise InputError(f"tensor '{tensor.name}' has a negative length in its shape, or one above the limit of 2^62.")
+    size = byte_size(shape, tensor.dtype) if shape is not None else tensor.size
     if size is not None and not 0 <= size <= MAX_TENSOR_BYTES:
         raise InputError(f"tensor '{tensor.name}' would take {size:,} bytes; a size lies between 0 and 1 PiB.")
     return UNSIZED if size is None else size
 
 
 def _tensor_columns(tensors: list[Tensor]) -> Tensors:
+    sizes = list(map(_size, tensors))
+    if sum(sizes) > MAX_TOTAL_BYTES:
+        raise InputError(f"the tensors would take more than {MAX_TOTAL_BYTES // 2**50} PiB in all, which is the limit.")
     return Tensors(
         names=tuple(tensor.name for tensor in tensors),
         shapes=tuple(tensor.shape for tensor in tensors),
         dtypes=Labels.of(tensor.dtype for tensor in tensors),
-        sizes=ints(map(_size, tensors)),
+        sizes=ints(sizes),
         roles=ints(tensor.role for tensor in tensors),
         batch_axes=ints(tensor.batch_axis for tensor in tensors),
         transfer_us=np.array([tensor.transfer_us for tensor in tensors], float),

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from studio.model import kinds
+from studio.model.units import MAX_AMOUNT
 
 Shape = tuple[int, ...]
 Shapes = Sequence[Shape | None]
@@ -20,9 +21,10 @@ def count_flops(kind: str, inputs: Shapes, outputs: Shapes, attributes: Attribut
     if kind in _NO_ARITHMETIC:
         return 0.0
     try:
-        return float(_count(kind, inputs, outputs, attributes))
+        count = _count(kind, inputs, outputs, attributes)
     except (LookupError, ValueError, TypeError, ArithmeticError, AttributeError):
         return None  # Shapes or attributes that do not fit the kind.
+    return float(count) if 0 <= count <= MAX_AMOUNT else None
 
 
 def _known(shapes: Shapes, position: int) -> Shape:
@@ -47,7 +49,7 @@ def _count(kind: str, inputs: Shapes, outputs: Shapes, attributes: Attributes) -
     if kind in kinds.ATTENTIONS:
         return _attention(inputs, outputs)
     if kind in kinds.POOLS:
-        return made * int(prod(attributes.get("kernel_shape", ())))
+        return made * prod(map(int, attributes.get("kernel_shape", ())))
     if kind in kinds.REDUCTIONS:
         return prod(_known(inputs, 0))
     if kind in kinds.SPARSE_LENGTHS:

@@ -8,10 +8,15 @@ from decimal import Decimal
 
 from studio.model.errors import InputError
 
+MAX_AMOUNT = 1e30
+"""Sums and products of such amounts stay finite."""
+
 _DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}
 _BYTES = {f"{prefix}B": Decimal(factor) for prefix, factor in (_DECIMAL | _BINARY).items()}
 _BITS = {f"{prefix}b": Decimal(factor) / 8 for prefix, factor in _DECIMAL.items()}
+_PLAIN_FORMS = {ord("μ"): ord("µ")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+"""East Asian keyboards type full-width digits and letters."""
 _NUMBER_AND_UNIT = re.compile(r"([-+]?[\d_.,]+(?:[eE][-+]?\d+)?)\s*(.*)", re.DOTALL)
 
 
@@ -27,7 +32,7 @@ class Measure:
 
     def parse(self, value: object) -> float:
         """A finite quantity that is not negative, from a plain number or from text with a unit."""
-        text = str(value).strip().replace("μ", "µ")
+        text = str(value).translate(_PLAIN_FORMS).strip()
         parts = _NUMBER_AND_UNIT.fullmatch(text)
         factor = self._factor(parts[2].replace(" ", "")) if parts else None
         if not parts or factor is None:
@@ -38,6 +43,8 @@ class Measure:
             amount = math.nan
         if not 0 <= amount < math.inf:
             raise InputError(f"'{text}' is not a {self.noun} of zero or more; write it like '{self.example}'.")
+        if amount > MAX_AMOUNT:
+            raise InputError(f"'{text}' is too much for a {self.noun}; the limit is {MAX_AMOUNT:g}.")
         return amount
 
     def _factor(self, unit: str) -> Decimal | None:

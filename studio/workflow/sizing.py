@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from studio.formats import readers
+from studio.formats.bulk import reading_in_bulk
 from studio.model.errors import InputError, suggestion
 from studio.model.graph import Graph
 from studio.model.project import Project
@@ -30,7 +31,8 @@ def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Gr
     if source.format not in BUILDERS:
         raise InputError(f"this release cannot size a model of the format '{source.format}'.")
     own_notes: list[str] = []
-    graph = BUILDERS[source.format](source, dims, own_notes)
+    with reading_in_bulk(source.name):
+        graph = BUILDERS[source.format](source, dims, own_notes)
     notes += (f"{source.name}: {note}" for note in own_notes)
     return graph
 

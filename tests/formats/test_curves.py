@@ -85,8 +85,11 @@ def test_lancets_supplement_counts_elements_of_the_output(tmp_path, text):
         (ALL_REDUCE.replace("-1", "-1node1:7:7 [0] NCCL INFO Connected all rings\n", 1), "AllReduce"),
         ("".join(f"[1,0]<stdout>:{line}\n" for line in ALL_REDUCE.splitlines()), "AllReduce"),
         ("node1:7:7 [0] NCCL INFO Channel 00\n" * 3000 + ALL_REDUCE, "AllReduce"),
+        (HEADER + rows("sum -1", extra="0"), "AllReduce"),
+        (HEADER + rows("none -1", 4, 1, ("0", "N/A"), extra="0 1 2 3 4", end="2026-01-02 03:04:05"), "AllToAll"),
+        (HEADER + rows("sum -1", end="RING SIMPLE 32").replace("RING SIMPLE", "Direct LL128", 1), "AllReduce"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_each_layout_of_nccl_tests_tells_its_collective(tmp_path, text, kind):
     curves, notes = add(tmp_path, text)

@@ -1,6 +1,5 @@
 """The JSON that nccl-tests writes with `-J`."""
 
-import math
 import re
 from collections import Counter
 
@@ -8,9 +7,11 @@ from msgspec import Struct
 
 from studio.formats.curves.nccl_rows import HOST_TIME, Row, run_of
 from studio.formats.curves.runs import CurveFile, kind_in
-from studio.formats.documents import convert, declared_format, parse_json
+from studio.formats.documents import convert, declared_format
 from studio.formats.files import InputFile
+from studio.formats.json_text import parse_json
 from studio.model.errors import InputError, counted
+from studio.model.units import MAX_AMOUNT
 
 _OWN_KEYS = re.compile(r'"(nccl_version|out_of_place|bus_bw)"\s*:')
 
@@ -70,7 +71,13 @@ def _row(entry: _Entry) -> Row | None:
     first, second = entry.out_of_place or entry.in_place, entry.in_place or entry.out_of_place
     if first and first.cpu_time is not None:
         raise InputError(HOST_TIME)
-    if not first or not second or first.time is None or not 0 <= first.time < math.inf or not 0 <= entry.size < 2**63:
+    if (
+        not first
+        or not second
+        or first.time is None
+        or not 0 <= first.time <= MAX_AMOUNT
+        or not 0 <= entry.size < 2**63
+    ):
         return None
     return Row(
         size=entry.size,

@@ -41,7 +41,7 @@ def run_of(rows: Sequence[Row], kind: str | None, ranks: int, notes: list[str], 
 
 
 def _possible(row: Row, blank_redop: bool | None) -> frozenset[str]:
-    bits = re.search(r"\d+", row.element)
+    bits = re.search(r"\d{1,3}", row.element)
     element_bytes = int(bits[0]) // 8 if bits else _ELEMENT_BYTES.get(row.element)
     if not element_bytes:
         return ANY_KIND

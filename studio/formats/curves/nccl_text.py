@@ -10,19 +10,22 @@ from studio.formats.curves.nccl_rows import HOST_TIME, Row, run_of
 from studio.formats.curves.runs import CurveFile, Run, kind_in
 from studio.formats.files import InputFile
 from studio.model.errors import InputError, counted, listing
+from studio.model.units import MAX_AMOUNT
 
 _BANNER = re.compile(r"nThread\s+\d+\s+nGpus\s+\d+")
 _PROGRAM = re.compile(r"Collective test starting:\s*(\S+)")
-_HEADER = re.compile(r"\b(?:size\s+count|bytes\s+N)\s+type\b.*busbw")
+_HEADER = re.compile(r"\b(?:size\s+count|bytes\s+N)\s+type\b.{0,200}busbw.*")
 _DEVICE = re.compile(r"\bRank\s+\d+\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+\S+\s+device\b")
 _ELEMENT = r"(?:u?int\d{0,2}|b?float\d{0,2}|half|double|char|fp?8\w*)"
 _ROW = re.compile(rf"(?<![\w.])(\d{{1,18}})\s+(\d{{1,18}})\s+({_ELEMENT})(?:\s+([a-z]+)\b)?(?=\s|$)(.*)")
 _LOG_START = re.compile(r"[A-Za-z][\w.-]{0,255}:\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
+_TUNING = re.compile(r"\s(?:N/A|[A-Za-z]\w*+)\s++(?:LL\w*+|SIMPLE|Simple)\s++\S++$")
 _NUMBER = re.compile(r"\d+(?:[.,]\d*)?(?:e[-+]?\d{1,2})?")
 
 _GROUP = 4
-"""Time, algbw, busbw and the check. The report by iteration adds as many again."""
+"""Time, algbw, busbw and the check. The bitwise check adds one more, and the report by iteration four."""
+_GROUP_WIDTHS = (4, 5, 8, 9)
 _MS_IN_US = 1000.0
 
 
@@ -92,14 +95,20 @@ def _sections(text: str) -> list[_Section]:
 
 
 def _fields(row: re.Match[str]) -> list[str]:
-    return _TIMESTAMP.sub("", row[5]).split()
+    """Without the timestamp, and the algorithm, protocol and channels that rccl-tests may append."""
+    return _TUNING.sub("", _TIMESTAMP.sub("", row[5]).rstrip()).split()
+
+
+def _group_width(width: int) -> int | None:
+    """A row has two groups, or one if it was run only in place, and before them perhaps a root."""
+    return next((group for groups in (2, 1) for group in _GROUP_WIDTHS if width - groups * group in (0, 1)), None)
 
 
 def _run(section: _Section, notes: list[str]) -> Run:
     if "cputime" in section.header:
         raise InputError(HOST_TIME)
     widths = Counter(len(_fields(row)) for _, row in section.rows)
-    width = max(widths, key=lambda width: (width % _GROUP < 2, widths[width], width))
+    width = max(widths, key=lambda width: (_group_width(width) is not None, widths[width], width))
     parsed = {number: _row(row, width, section.header) for number, row in section.rows}
     if damaged := [str(number) for number, row in parsed.items() if row is None]:
         if len(damaged) == len(parsed):
@@ -116,13 +125,16 @@ def _run(section: _Section, notes: list[str]) -> Run:
 def _row(match: re.Match[str], width: int, header: str) -> Row | None:
     """The groups are counted from the right, since the columns before them come and go."""
     fields = _fields(match)
-    if len(fields) != width or width < _GROUP or width % _GROUP > 1:
+    group = _group_width(width)
+    if len(fields) != width or group is None:
         return None
-    root, groups = fields[: width % _GROUP], fields[width % _GROUP :]
+    root, groups = fields[: width % group], fields[width % group :]
     if not all(map(_NUMBER.fullmatch, groups[:3])):
         return None
     time, algbw, busbw = (float(number.replace(",", ".")) for number in groups[:3])
-    checks = groups[_GROUP - 1], groups[(len(groups) // 2 if len(groups) > _GROUP else 0) + _GROUP - 1]
+    if time > MAX_AMOUNT:
+        return None
+    checks = groups[_GROUP - 1], groups[-group:][_GROUP - 1]
     return Row(
         size=int(match[1]),
         count=int(match[2]),

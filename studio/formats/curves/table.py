@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import islice
 
 from studio.formats.curves.runs import CurveFile, Run, kind_in
@@ -30,19 +29,19 @@ def sniff(file: InputFile) -> bool:
 def read(file: InputFile, notes: list[str]) -> CurveFile:
     table, shift = find_table(file.text, _HEADINGS | {"kind": _KIND_HEADING}) or find_table(file.text, _HEADINGS), 0
     if table is None:
-        table, shift, units_line = _with_lancets_header(file.text), 1, 0
+        table, shift = _with_lancets_header(file.text), 1
         notes.append("with no header, it was read as Lancet's: float32 elements of the output, and microseconds.")
     else:
-        table, units_line = _with_units_row(table)
+        table = table.with_units_row({"size": SIZE, "time": TIME})
     if not table.units["time"]:
         notes.append("the time column names no unit, so plain numbers were taken as microseconds.")
     by_kind: dict[str | None, list[tuple[float, float]]] = {}
     empty = 0
     for line, cells in _rows(table, shift):
-        if line == units_line:
-            continue
         with at(f"line {line}"):
             size, time_us = _size(table, cells), table.quantity(cells, "time")
+            if 0 < size < 1:
+                raise InputError(f"'{cells['size']}' is less than a byte.")
         if size:
             by_kind.setdefault(kind_in(cells.get("kind", "")), []).append((size, time_us))
         empty += not size
@@ -79,16 +78,6 @@ def _size(table: Table, cells: Mapping[str, str]) -> float:
         cell = re.sub("[.,]", "", cell)
     count = table.quantity({"count": cell}, "count", SIZE)
     return count * ELEMENT_BYTES if _counts_elements(table) else count
-
-
-def _with_units_row(table: Table) -> tuple[Table, int]:
-    """If a row of units follows the header: the table in those units, and that row's line. Otherwise line 0."""
-    line, cells = next(table.rows(), (0, {}))
-    measures = {"size": SIZE, "time": TIME}
-    stated = {column: cells.get(column, "").strip("()[]- ").lower() for column in measures}
-    if not all(unit in ("", *map(str.lower, measures[column].units)) for column, unit in stated.items()):
-        return table, 0
-    return replace(table, units={column: unit or table.units[column] for column, unit in stated.items()}), line
 
 
 def _first_bare_row(text: str) -> tuple[int, str] | None:

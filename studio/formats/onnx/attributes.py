@@ -7,6 +7,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto
 
 from studio.formats.onnx.values import Value
+from studio.formats.op_attributes import fits
 from studio.model import kinds
 
 MAX_ITEMS = 64
@@ -32,7 +33,7 @@ def plain_attributes(node: NodeProto, inputs: Sequence[Value | None]) -> dict[st
         array = None if value is None else value.array
         if array is not None and array.dtype.kind == "i" and array.size <= MAX_ITEMS:
             attributes[name] = array.item() if name in _SINGLE_NUMBERS and array.size == 1 else array.ravel().tolist()
-    return {name: value for name, value in attributes.items() if value is not None}
+    return {name: value for name, value in attributes.items() if value is not None and fits(name, value)}
 
 
 def _plain(attribute: AttributeProto) -> Any:

@@ -13,7 +13,7 @@ from studio.formats.onnx.dims import fed_inputs
 from studio.formats.onnx.inference import Inference
 from studio.formats.onnx.protos import domain_of, execution_order
 from studio.formats.onnx.rules import Inputs, given
-from studio.formats.onnx.values import UNKNOWN, Value, from_type, initializers
+from studio.formats.onnx.values import UNKNOWN, Value, check_axes, from_type, initializers
 from studio.model import kinds
 from studio.model.errors import InputError
 from studio.model.flops import count_flops
@@ -52,6 +52,7 @@ class Sizing:
             outputs, attributes, work = self._step(node, inputs, values)
             for slot, name in enumerate(node.output):
                 value = given(outputs, slot)
+                check_axes(len(value.dims or ()))
                 if value.shape is None and value.items is None and name in stored:
                     value = value.filled_from(from_type(stored[name], self._dims))
                 if name:

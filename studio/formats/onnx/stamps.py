@@ -1,6 +1,7 @@
 """What a model's files were like when it was opened, since its weights are fetched from them only much later."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
@@ -64,16 +65,17 @@ def take_stamps(path: Path, skeleton: bytes, weight_files: Iterable[str]) -> dic
 
 def store_stamps(model: ModelProto, stamps: Mapping[str, Stamp]) -> None:
     pop_stamps(model)
-    model.metadata_props.add(key=_KEY, value=msgspec.json.encode(stamps).decode())
+    model.metadata_props.add(key=_KEY, value=json.dumps(stamps))  # Unlike msgspec, it takes any file's name.
 
 
 def pop_stamps(model: ModelProto) -> dict[str, Stamp]:
     stamps: dict[str, Stamp] = {}
     for position in reversed(range(len(model.metadata_props))):
         if model.metadata_props[position].key == _KEY:
+            text = model.metadata_props[position].value
             try:
-                stamps = msgspec.json.decode(model.metadata_props[position].value, type=dict[str, Stamp])
-            except msgspec.DecodeError:
+                stamps = {name: msgspec.convert(stamp, Stamp) for name, stamp in json.loads(text).items()}
+            except (ValueError, AttributeError, RecursionError, msgspec.ValidationError):
                 stamps = {}
             del model.metadata_props[position]
     return stamps

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from studio.formats.onnx.dims import length_of
+from studio.model.builder import MAX_AXES
 from studio.model.dtypes import BITS, byte_size
+from studio.model.errors import InputError
 
 Array = NDArray[Any]
 Dims = tuple[int | None, ...]
@@ -107,12 +109,18 @@ INT64 = Value(TensorProto.INT64)
 BOOL = Value(TensorProto.BOOL)
 
 
+def check_axes(count: int) -> None:
+    if count > MAX_AXES:
+        raise InputError(f"a tensor has {count:,} axes; the limit is {MAX_AXES}.")
+
+
 def from_type(proto: TypeProto, dims: Mapping[str, int]) -> Value:
     if proto.HasField("optional_type"):
         proto = proto.optional_type.elem_type
     tensor = proto.tensor_type
     if not tensor.HasField("shape"):
         return Value(tensor.elem_type)
+    check_axes(len(tensor.shape.dim))
     lengths = (
         dim.dim_value if dim.HasField("dim_value") else length_of(dim.dim_param, dims) for dim in tensor.shape.dim
     )
@@ -120,6 +128,7 @@ def from_type(proto: TypeProto, dims: Mapping[str, int]) -> Value:
 
 
 def from_tensor(tensor: TensorProto) -> Value:
+    check_axes(len(tensor.dims))
     value = Value(tensor.data_type, tuple(tensor.dims))
     if tensor.data_location == TensorProto.EXTERNAL or not value.is_foldable:
         return value
@@ -129,13 +138,18 @@ def from_tensor(tensor: TensorProto) -> Value:
         return value  # Some tools strip the data and leave the header.
 
 
+def _from_sparse(sparse: SparseTensorProto) -> Value:
+    check_axes(len(sparse.dims))
+    return Value(sparse.values.data_type, tuple(sparse.dims))
+
+
 def from_constant(node: NodeProto) -> Value:
     for attribute in node.attribute:
         match attribute.name:
             case "value":
                 return from_tensor(attribute.t)
             case "sparse_value":
-                return Value(attribute.sparse_tensor.values.data_type, tuple(attribute.sparse_tensor.dims))
+                return _from_sparse(attribute.sparse_tensor)
             case "value_int" | "value_ints":
                 return INT64.holding(attribute.ints if attribute.type == AttributeProto.INTS else attribute.i)
             case "value_float" | "value_floats":
@@ -147,5 +161,5 @@ def from_constant(node: NodeProto) -> Value:
 def initializers(graph: GraphProto) -> dict[str, Value]:
     """A sparse initializer has its dense size, as runtimes expand it on loading."""
     return {tensor.name: from_tensor(tensor) for tensor in graph.initializer} | {
-        sparse.values.name: Value(sparse.values.data_type, tuple(sparse.dims)) for sparse in graph.sparse_initializer
+        sparse.values.name: _from_sparse(sparse) for sparse in graph.sparse_initializer
     }

@@ -1,6 +1,7 @@
 """Fetches the weights that a source left in its files, a block at a time."""
 
 import gzip
+import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -66,7 +67,7 @@ class WeightFiles:
         self._folder, self._stamps, self._notes = folder, stamps, notes
         self._paths: dict[str, Path | None] = {}
         self._streams: dict[tuple[str, bool], BinaryIO] = {}
-        self._models_checked = False
+        self._model_folders: set[Path] | None = None
 
     def close(self) -> None:
         for stream in self._streams.values():
@@ -109,7 +110,7 @@ class WeightFiles:
             if is_model or is_message:
                 raise InputError(f"{path} holds the weights and is no longer there; put it back, or open it anew.")
             return None
-        self._check_models()
+        self._check_vouched_for(path)
         if stamp and not is_model:
             self._check(path, stamp)
         return path
@@ -118,19 +119,22 @@ class WeightFiles:
         """The model file is the one that the user chose, so it may be a link; its digest vouches for it."""
         return self._folder / name if Path(name).name == name else path_within(self._folder, name)
 
-    def _check_models(self) -> None:
-        """A model that was exported again may have its weights at other places, in whichever file."""
-        if self._models_checked:
-            return
-        self._models_checked = True
-        models = {name: stamp for name, stamp in self._stamps.items() if stamp.digest}
-        present = {name: stamp for name, stamp in models.items() if self._model_path(name).is_file()}
-        for name, stamp in present.items():
-            self._check(self._model_path(name), stamp)
-        if not models or len(present) < len(models):
-            self._notes.append(
-                "the model file could not be checked, so its weights may have changed since it was opened."
-            )
+    def _check_vouched_for(self, path: Path) -> None:
+        """Weights are taken only from the folder of an unchanged model file.
+
+        A model that was exported again may have them at other places, and a project could name any folder at all.
+        """
+        if self._model_folders is None:
+            models = {self._model_path(name): stamp for name, stamp in self._stamps.items() if stamp.digest}
+            for model, stamp in models.items():
+                if not model.is_file():
+                    raise InputError(
+                        f"{model} is no longer there to vouch for its weights; put it back, or open it anew."
+                    )
+                self._check(model, stamp)
+            self._model_folders = {Path(os.path.realpath(model.parent)) for model in models}
+        if self._model_folders.isdisjoint(Path(os.path.realpath(path.parent), path.name).parents):
+            raise InputError(f"{path} lies beside no model file that was opened; open the model from its file anew.")
 
     def _check(self, path: Path, stamp: Stamp) -> None:
         status = path.stat()

@@ -1,7 +1,7 @@
 """Puts pieces together into one model again."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 from studio.formats.onnx.dims import fed_inputs
 from studio.formats.onnx.names import FreshNames
 from studio.formats.onnx.protos import all_inputs, defined_names, domain_of, execution_order, nested_graphs
+from studio.formats.onnx.stamps import Stamp
 from studio.formats.onnx.weights import WeightFiles, reference_of
 from studio.model import kinds
 from studio.model.errors import InputError
@@ -22,8 +23,10 @@ class Joiner:
     constant node is one with its namesake only if it is equal to it, and is renamed if not.
     """
 
-    def __init__(self, pieces: Sequence[ModelProto], folder: Path, names_are_shared: bool) -> None:
-        self._folder, self._names_are_shared = folder, names_are_shared
+    def __init__(
+        self, pieces: Sequence[ModelProto], folder: Path, stamps: Mapping[str, Stamp], names_are_shared: bool
+    ) -> None:
+        self._folder, self._stamps, self._names_are_shared = folder, stamps, names_are_shared
         self.model = ModelProto(ir_version=max(piece.ir_version for piece in pieces))
         self.model.metadata_props.extend(pieces[0].metadata_props)
         graphs = [each for piece in pieces for each in (piece.graph, *nested_graphs(piece.graph.node))]
@@ -129,7 +132,7 @@ class Joiner:
         if tensor.data_location != TensorProto.EXTERNAL:
             return None
         reference, digest = reference_of(tensor), hashlib.sha256()
-        with closing(WeightFiles(self._folder, {}, [])) as files:
+        with closing(WeightFiles(self._folder, self._stamps, [])) as files:
             try:
                 for block in files.blocks(reference):
                     digest.update(block)

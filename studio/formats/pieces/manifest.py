@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Meta
 
 from studio.formats.bundle import Bundle
-from studio.formats.documents import Record, check_header, convert, declared_format, parse_json
+from studio.formats.documents import Record, check_header, convert, declared_format, misspelt_keys
 from studio.formats.files import InputFile
+from studio.formats.json_text import parse_json
 from studio.formats.plan_json import FORMAT as PLAN_FORMAT
 from studio.formats.plan_json import Count
 
@@ -55,15 +56,19 @@ def sniff(file: InputFile) -> bool:
     )
 
 
-def parse(file: InputFile) -> Manifest:
+def parse(file: InputFile, notes: list[str]) -> Manifest:
     document = parse_json(file.text)
     if isinstance(document, dict) and document.get("format") != FORMAT:
         document = {"partitions": document.get("partitions")}  # Another tool's other keys mean other things.
     check_header(document, FORMAT, VERSION)
-    return convert(document, Manifest)
+    manifest = convert(document, Manifest)
+    if manifest.format == FORMAT:
+        notes += misspelt_keys([document], Manifest)
+    notes += misspelt_keys(document["partitions"], PieceRecord)
+    return manifest
 
 
 def read(file: InputFile, notes: list[str]) -> Bundle:
     from studio.formats.pieces.reading import read_pieces
 
-    return read_pieces(parse(file), file.path.absolute().parent, notes)
+    return read_pieces(parse(file, notes), file.path.absolute().parent, notes)

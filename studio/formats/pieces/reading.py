@@ -28,7 +28,7 @@ def read_pieces(manifest: Manifest, folder: Path, notes: list[str]) -> Bundle:
         with at(f"partition '{piece.name}'"), at(piece.file):
             models.append(_read_piece(piece, folder, stamps, notes))
     _check_order(manifest.partitions)
-    joiner = Joiner(models, folder, names_are_shared=manifest.format == FORMAT)
+    joiner = Joiner(models, folder, stamps, names_are_shared=manifest.format == FORMAT)
     entries = []
     for piece, model, positions in zip(manifest.partitions, models, _positions(manifest.partitions), strict=True):
         with at(piece.file):

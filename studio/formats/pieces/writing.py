@@ -28,6 +28,8 @@ def write_pieces(result: Result, source: Source, folder: Path, notes: list[str])
     project, graph = result.project, result.project.graph
     whole = parse_model(source.content)
     stamps = pop_stamps(whole)
+    if [node.name for node in whole.graph.node if node.name not in graph.index] or not whole.graph.node:
+        raise InputError(f"the project's copy of {source.name} is not that of its graph; open the ONNX file again.")
     ops = [graph.index[node.name] for node in whole.graph.node]
     all_constant = graph.constant.all()
     homes = [None if graph.constant[op] and not all_constant else int(result.source_partition[op]) for op in ops]
@@ -97,7 +99,7 @@ def _record(result: Result, home: int, model: ModelProto, file: str, data: str) 
 def _earlier_export(folder: Path) -> list[str]:
     """The files that an export of ours left there, which are the only ones that we may replace."""
     try:
-        earlier = manifest.parse(read_file(folder / manifest.FILE_NAME))
+        earlier = manifest.parse(read_file(folder / manifest.FILE_NAME), [])
     except InputError:
         return []
     names = [name for piece in earlier.partitions for name in (piece.file, piece.data)]

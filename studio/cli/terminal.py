@@ -1,0 +1,29 @@
+"""Names from files go to the terminal, which must show them and not obey them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
+
+from studio.model.errors import printable
+
+
+class _Plain:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        is_progress = text.startswith("\r") and text.endswith("\r")  # Our own line, which the next one overwrites.
+        plain = f"\r{printable(text[1:-1])}\r" if is_progress else printable(text)
+        encoding = self._stream.encoding or "utf-8"  # Not every console has a µ.
+        return self._stream.write(plain.encode(encoding, errors="replace").decode(encoding))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def plain_terminal() -> Iterator[None]:
+    """Control characters in whatever is printed meanwhile are shown as escapes."""
+    with redirect_stdout(cast(TextIO, _Plain(sys.stdout))), redirect_stderr(cast(TextIO, _Plain(sys.stderr))):
+        yield

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.corpus import write_corpus
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"))
