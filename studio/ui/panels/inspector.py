@@ -12,7 +12,7 @@ from studio.ui.text import facts_html
 class Inspector(QTextBrowser):
     def __init__(self, document: Document) -> None:
         super().__init__()
-        self._document = document
+        self._document, self._html = document, ""
         self.setAccessibleName("Inspector")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
@@ -21,4 +21,7 @@ class Inspector(QTextBrowser):
 
     def _refresh(self) -> None:
         if self._document.result:
-            self.setHtml(facts_html(*facts.of_selection(self._document.result, self._document.selection)))
+            html = facts_html(*facts.of_selection(self._document.result, self._document.selection))
+            if html != self._html:  # Which also keeps the place in a long list through an edit.
+                self._html = html
+                self.setHtml(html)

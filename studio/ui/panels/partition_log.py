@@ -11,7 +11,7 @@ from studio.model.result import Result
 from studio.model.units import SIZE, TIME
 from studio.ui.document import Document
 from studio.ui.panels.device_table import Index, Role
-from studio.ui.panels.tree import swatch
+from studio.ui.panels.tree_rows import swatch
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
 

@@ -1,73 +1,25 @@
 """Devices, their partitions, and those down to single ops."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QRect, QSize, Qt
-from PySide6.QtGui import QContextMenuEvent, QIcon, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
+from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QRect, Qt
+from PySide6.QtGui import QContextMenuEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QApplication, QFrame, QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from studio.engine.edit.moves import OntoDevice, OntoNothing, OntoPartition, Target
-from studio.engine.outline import Branch, children
-from studio.model.arrays import NONE, Flags, ints
-from studio.model.errors import counted
+from studio.engine.edit.moves import OntoNothing, OntoPartition, Target
+from studio.model.arrays import NONE
 from studio.model.result import Result
-from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.drag import Dragging, edge_push
+from studio.ui.panels.tree_rows import Key, Node, Row, device_rows, nodes_under, rows_under
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection, all_marked
-from studio.ui.text import tooltip, width_of
+from studio.ui.text import width_of
 
-Key = tuple[str, ...]
 DEVICES_OPEN_BY_DEFAULT = 16
-ROW_HEIGHT = 20
-_REPLICA = "It does the same work as a device that is simulated, and is not simulated itself."
-
-
-@cache
-def swatch(color: int) -> QIcon:
-    square = QPixmap(11, 11)
-    square.fill(theme.partition_color(color))
-    return QIcon(square)
-
-
-@cache
-def _pin(color: int | None) -> QIcon:
-    """On a partition's colour, or on nothing."""
-    picture = QPixmap(24, 24)
-    picture.fill(Qt.GlobalColor.transparent if color is None else theme.partition_color(color, 0.3))
-    with QPainter(picture) as painter:
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(theme.now().pinned, 3))
-        painter.setBrush(theme.now().pinned)
-        painter.drawLine(4, 20, 14, 10)
-        painter.drawEllipse(QPoint(15, 9), 4, 4)
-    picture.setDevicePixelRatio(2)
-    return QIcon(picture)
-
-
-class Node(QTreeWidgetItem):
-    def __init__(self, key: Key, selection: Selection, time_us: float, target: Target, branch: Branch | None) -> None:
-        super().__init__([key[-1], TIME.format(time_us)])
-        self.key, self.selection, self.target, self.branch = key, selection, target, branch
-        self.setToolTip(0, tooltip(key[-1]))
-        self.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.setForeground(1, theme.now().muted)
-        self.setSizeHint(0, QSize(0, ROW_HEIGHT))
-        if branch and not branch.is_op and len(branch.ops):
-            self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
-
-    def show_pins(self, pinned: Flags, color: int | None = None) -> None:
-        if count := int(pinned[self.selection.ops].sum()):
-            self.setIcon(0, _pin(color))
-            self.setToolTip(0, tooltip(f"{self.key[-1]}: {counted(count, 'op')} pinned"))
-
-
-def _nodes_under(item: QTreeWidgetItem) -> list[Node]:
-    return [child for row in range(item.childCount()) if isinstance(child := item.child(row), Node)]
 
 
 class PlanTree(QTreeWidget):
@@ -96,29 +48,30 @@ class PlanTree(QTreeWidget):
         self.itemSelectionChanged.connect(self._publish_selection)
         dragging.sites.append(self)
         document.opened.connect(self._opened.clear)
-        WhenShown(self, self._refresh, document.selection_changed)  # It follows every change too.
-        theme.applied.changed.connect(self._recolor)
+        document.opened.connect(self._start_afresh)
+        theme.applied.changed.connect(self._start_afresh)
+        WhenShown(self, self._refresh, document.selection_changed, theme.applied.changed)  # One follows each change.
 
     def nodes(self) -> Iterator[Node]:
         """Those that are not folded away, from the top."""
-        waiting = _nodes_under(self.invisibleRootItem())[::-1]
+        waiting = nodes_under(self.invisibleRootItem())[::-1]
         while waiting:
             node = waiting.pop()
             yield node
-            waiting += _nodes_under(node)[::-1] if node.isExpanded() else []
+            waiting += nodes_under(node)[::-1] if node.isExpanded() else []
 
     def target_at(self, point: QPoint) -> Target | None:
         node = self.itemAt(point)
-        return node.target if isinstance(node, Node) else OntoNothing()
+        return node.row.target if isinstance(node, Node) else OntoNothing()
 
     def drop_targets(self) -> list[tuple[Target, QRect]]:
         """A badge takes the place of the row's time, and of what room the name leaves."""
         targets, node, width = [], self.itemAt(0, 0), self.viewport().width()
         while isinstance(node, Node) and (box := self.visualRect(self.indexFromItem(node))).top() < self.height():
-            if node.selection.device != NONE or node.selection.partition != NONE:
+            if node.row.selection.device != NONE or node.row.selection.partition != NONE:
                 name = width_of(node.text(0), self.fontInfo().pixelSize(), node.font(0).bold())
                 left = min(box.left() + int(name) + (8 if node.icon(0).isNull() else 24), width // 2)
-                targets.append((node.target, QRect(left, box.top(), width - left, box.height())))
+                targets.append((node.row.target, QRect(left, box.top(), width - left, box.height())))
             node = self.itemBelow(node)
         return targets
 
@@ -134,7 +87,7 @@ class PlanTree(QTreeWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        if self._target and (node := next((node for node in self.nodes() if node.target == self._target), None)):
+        if self._target and (node := next((node for node in self.nodes() if node.row.target == self._target), None)):
             with QPainter(self.viewport()) as painter:
                 box = self.visualItemRect(node)
                 painter.setPen(QPen(theme.now().accent, 2))
@@ -163,75 +116,51 @@ class PlanTree(QTreeWidget):
             self._rebuild()
         self._show_selection()
 
-    def _recolor(self) -> None:
-        _pin.cache_clear()
-        self._rebuild()
-        self._show_selection()
+    def _start_afresh(self) -> None:
+        self._syncing, self._built_for = True, None
+        self.clear()
+        self._syncing = False
 
     def _rebuild(self) -> None:
-        result, scrolled = self._document.planned, self.verticalScrollBar().value()
-        self._syncing, self._built_for = True, result
-        self.clear()
-        if result is None:
-            self._syncing = False
-            return
-        held: list[list[int]] = [[] for _ in result.devices]
-        for position, figures in enumerate(result.placement.partitions):
-            for device in figures.devices:
-                held[device].append(position)
-        for device, positions in enumerate(held):
-            node = self._device_node(result, device, positions)
-            self.addTopLevelItem(node)
-            node.setExpanded(self._opened.get(node.key, len(result.devices) <= DEVICES_OPEN_BY_DEFAULT))
-            self._restore(node)
+        """Rows that stay are kept, since making one costs far more than changing it."""
+        snapshot, self._built_for = self._document.snapshot, self._document.planned
+        self._syncing = True
+        if snapshot and self._built_for:
+            self._fill(self.invisibleRootItem(), device_rows(snapshot))
+        else:
+            self.clear()
         self._syncing = False
-        self.executeDelayedItemsLayout()
-        self.verticalScrollBar().setValue(scrolled)
 
-    def _device_node(self, result: Result, device: int, positions: list[int]) -> Node:
-        key = (result.project.cluster.devices[device].name,)
-        ops = np.sort(result.members.take(ints(positions)).items, kind="stable")
-        node = Node(key, Selection(ops, device=device), result.devices[device].load_us, OntoDevice(device), None)
-        font = node.font(0)
-        font.setBold(True)
-        node.setFont(0, font)
-        if not positions:
-            is_replica = self._is_replica(device)
-            node.setText(1, "replica" if is_replica else "idle")
-            node.setToolTip(1, tooltip(_REPLICA if is_replica else "It holds no partition."))
-        for position in positions:
-            partition, chosen = result.project.plan.partitions[position], Selection.of_partition(result, position)
-            time_us = result.source_time_us[chosen.ops].sum()
-            child = Node((*key, partition.name), chosen, time_us, OntoPartition(position), Branch("", chosen.ops))
-            child.setIcon(0, swatch(partition.color))
-            child.show_pins(result.project.plan.pinned, partition.color)
-            node.addChild(child)
-        return node
-
-    def _is_replica(self, device: int) -> bool:
-        """Whether a device without a partition is needed for the ranks that the simulated one stands for."""
-        snapshot = self._document.snapshot
-        if snapshot is None:
-            return False
-        busy = {each for figures in snapshot.result.placement.partitions for each in figures.devices}
-        needed = snapshot.chart.ranks or snapshot.project.settings.data_parallel * len(busy)
-        return device - sum(each < device for each in busy) < needed - len(busy)
-
-    def _restore(self, parent: Node) -> None:
-        for node in _nodes_under(parent):
-            if self._opened.get(node.key):
+    def _fill(self, parent: QTreeWidgetItem, rows: list[Row]) -> None:
+        kept, wanted = {node.key: node for node in nodes_under(parent)}, {row.key for row in rows}
+        in_order = [key for key in kept if key in wanted] == [row.key for row in rows if row.key in kept]
+        if not in_order or len(wanted) < len(rows) or len(kept) < parent.childCount():
+            parent.takeChildren()
+            kept = {}
+        for key in kept.keys() - wanted:
+            parent.removeChild(kept[key])
+        for at, row in enumerate(rows):
+            if (node := kept.get(row.key)) is None:
+                parent.insertChild(at, node := Node(row.key))
+            node.show(row)
+            is_device = len(row.key) == 1
+            if self._opened.get(row.key, is_device and len(rows) <= DEVICES_OPEN_BY_DEFAULT):
+                self._fill_under(node)
                 node.setExpanded(True)
+            elif node.childCount():
+                node.takeChildren()
+
+    def _fill_under(self, node: Node) -> None:
+        if result := self._document.planned:
+            self._fill(node, rows_under(result, node.row))
 
     def _expanded(self, node: Node) -> None:
-        result = self._document.result
         self._opened[node.key] = True
-        if result and node.branch and not node.childCount():
-            for branch in children(result.project.graph, node.branch):
-                time_us = result.source_time_us[branch.ops].sum()
-                child = Node((*node.key, branch.label), Selection(branch.ops), time_us, node.target, branch)
-                child.show_pins(result.project.plan.pinned)
-                node.addChild(child)
-            self._restore(node)
+        if not self._syncing:
+            self._syncing = True
+            self._fill_under(node)
+            self._syncing = False
+            self._show_selection()
 
     def _collapsed(self, node: Node) -> None:
         self._opened[node.key] = False
@@ -239,7 +168,7 @@ class PlanTree(QTreeWidget):
     def _publish_selection(self) -> None:
         if self._syncing:
             return
-        chosen = [node.selection for node in self.selectedItems() if isinstance(node, Node)]
+        chosen = [node.row.selection for node in self.selectedItems() if isinstance(node, Node)]
         together = Selection(np.unique(np.concatenate([each.ops for each in chosen]))) if chosen else Selection()
         self._syncing = True
         self._document.select(chosen[0] if len(chosen) == 1 else together)
@@ -255,10 +184,10 @@ class PlanTree(QTreeWidget):
         waiting = [(self.invisibleRootItem(), self.rootIndex())]
         while waiting:
             parent, above = waiting.pop()
-            nodes = _nodes_under(parent)
+            nodes = nodes_under(parent)
             chosen = [
                 (own.device, own.partition) == (selection.device, selection.partition)
-                if (own := node.selection).device != NONE or (own.partition != NONE and not len(own.ops))
+                if (own := node.row.selection).device != NONE or (own.partition != NONE and not len(own.ops))
                 else covered(own.ops)
                 for node in nodes
             ]
