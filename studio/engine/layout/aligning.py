@@ -32,7 +32,9 @@ def align(
                 if other != upper:
                     apart = offset[other] + ways_out[other] - offset[lower] - ways_in[lower]
                     pulls.setdefault(block[lower], []).append((block[other], apart))
-                    pulls.setdefault(block[other], []).append((block[lower], -apart))
+                    # A trunk does not draw the nodes that feed it, or the rows that it passes would drift apart.
+                    if lower < shape.count or other >= shape.count:
+                        pulls.setdefault(block[other], []).append((block[lower], -apart))
 
     lefts: dict[int, dict[int, float]] = {each: {} for each in block.values()}
     rights: dict[int, dict[int, float]] = {each: {} for each in lefts}
@@ -76,6 +78,7 @@ def _straight_steps(shape: Skeleton, uppers: list[int], lowers: list[int]) -> di
         )
         for upper in uppers
         for lower in shape.below[upper]
+        if not _joins_busy_trunk(shape, upper, lower)
     )
     tops: list[int] = [-1, len(uppers)]
     bottoms: list[int] = [-1, len(lowers)]
@@ -85,6 +88,12 @@ def _straight_steps(shape: Skeleton, uppers: list[int], lowers: list[int]) -> di
             tops.insert(at, top)
             bottoms.insert(at, bottom)
     return {lowers[bottom]: uppers[top] for top, bottom in zip(tops[1:-1], bottoms[1:-1], strict=True)}
+
+
+def _joins_busy_trunk(shape: Skeleton, upper: int, lower: int) -> bool:
+    if upper < shape.count <= lower:
+        return len(shape.above[lower]) > 1
+    return lower < shape.count <= upper and len(shape.below[upper]) > 1
 
 
 def _packed(lefts: dict[int, dict[int, float]], rights: dict[int, dict[int, float]]) -> dict[int, float]:

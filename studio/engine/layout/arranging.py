@@ -22,6 +22,7 @@ POINT: Size = (0, 0, 0, 0, 0, 0)
 TIP = 4.0
 """An edge runs straight this far before its end, for the arrowhead."""
 LANE = 4.0
+MOST_SKEW = 60
 MOST_WRAPPED = 5
 """A chain wraps only where at most this many lines have to go round."""
 
@@ -81,23 +82,22 @@ def arrange(shape: Skeleton, node_sizes: tuple[Size, ...], style: Style, cuts: t
     draft = _Draft(shape, node_sizes, style)
     strips = [shape.rows[start:stop] for start, stop in pairwise((0, *cuts, len(shape.rows)))]
     turning = [[vertex for vertex in rows[-1] if shape.below[vertex]] for rows in strips[:-1]]
+    # Strips start level with each other, below the lines that come round into them.
+    top = TIP + LANE * (max(map(len, turning)) + 1) if turning else 0.0
     left = height = 0.0
     gutters = []
-    for at, rows in enumerate(strips):
-        lanes_in = len(turning[at - 1]) if at else 0
-        # Strips start level with the first node of the first, where their lines leave room for that.
-        top = max(TIP + LANE * (lanes_in + 1), style.rank_gap * shape.ported) if at else 0.0
-        right, bottom = draft.place(rows, left, top)
-        lanes_out = len(turning[at]) if at < len(turning) else 0
-        gutters.append((right + style.line_gap, bottom, top))
-        left = right + 2 * style.line_gap + LANE * max(lanes_out - 1, 0)
-        height = max(height, bottom + (LANE * (lanes_out + 1) if lanes_out else 0))
-    for uppers, (gutter, bottom, _), (_, _, top) in zip(turning, gutters, gutters[1:], strict=False):
+    for rows, lanes in zip(strips, [*map(len, turning), 0], strict=True):
+        is_below_port = shape.ported and rows is strips[0]
+        right, bottom = draft.place(rows, left, max(top - style.rank_gap, 0) if is_below_port else top)
+        gutters.append((right + style.line_gap, bottom))
+        left = right + 2 * style.line_gap + LANE * max(lanes - 1, 0)
+        height = max(height, bottom + (LANE * (lanes + 1) if lanes else 0))
+    for uppers, (gutter, bottom) in zip(turning, gutters, strict=False):
         for lane, upper in enumerate(uppers):
             outwards = LANE * (len(uppers) - 1 - lane)
             draft.go_round(upper, bottom + LANE + 1 + outwards, gutter + outwards, top - TIP - LANE * (lane + 1) + 1)
     if shape.ported:
-        draft.lower_way_out(height)
+        draft.stretch_ports(height)
     for route in shape.routes.values():
         if not route.bends and (route.upper, route.lower) not in draft.steps:
             draft.join_directly(route.upper, route.lower)
@@ -111,13 +111,19 @@ class _Draft:
         self.widths = [size[0] for size in self.sizes]
         self.ways_in = [(size[2] + size[3]) / 2 for size in self.sizes]
         self.ways_out = [(size[4] + size[5]) / 2 for size in self.sizes]
+        # A wrapped box is entered at one side and left at the other. Lining those up would make a staircase.
+        skewed = [abs(one - other) > MOST_SKEW for one, other in zip(self.ways_in, self.ways_out, strict=True)]
+        self.axes = [
+            [width / 2 if is_skewed else way for way, width, is_skewed in zip(ways, self.widths, skewed, strict=True)]
+            for ways in (self.ways_in, self.ways_out)
+        ]
         self.x, self.y = [0.0] * len(self.sizes), [0.0] * len(self.sizes)
         self.steps: dict[Pair, tuple[Point, ...]] = {}
 
     def place(self, rows: list[list[int]], left: float, top: float) -> Point:
         """One strip, with the steps inside it. Returns its far corner."""
         right = left
-        for vertex, x in align(self.shape, rows, self.widths, self.ways_in, self.ways_out, self._gap).items():
+        for vertex, x in align(self.shape, rows, self.widths, self.axes[0], self.axes[1], self._gap).items():
             self.x[vertex] = left + x
             right = max(right, left + x + self.widths[vertex])
         bottom = top
@@ -128,7 +134,7 @@ class _Draft:
             if row is not rows[-1]:
                 ends = {(upper, lower): self._ends(upper, lower) for upper in row for lower in self.shape.below[upper]}
                 slant = max([abs(start - end) for start, end in ends.values()], default=0.0)
-                top = bottom + self.style.rank_gap + round(min(max(slant - 24, 0) * 0.16, 30))
+                top = bottom + self.style.rank_gap + round(min(max(slant - 24, 0) * 0.14, 22))
                 for step, (start, end) in ends.items():
                     way = ((start, bottom), (end, top - TIP)) if start != end else ()
                     self.steps[step] = ((start, self._bottom(step[0])), *way, (end, top))
@@ -141,9 +147,11 @@ class _Draft:
             corners = ((start, low), (gutter, low), (gutter, high), (end, high))
             self.steps[upper, lower] = ((start, self._bottom(upper)), *corners, (end, self.y[lower]))
 
-    def lower_way_out(self, height: float) -> None:
-        way_out = self.shape.count - 1
-        self.y[way_out] = height
+    def stretch_ports(self, height: float) -> None:
+        way_in, way_out = self.shape.count - 2, self.shape.count - 1
+        self.y[way_in], self.y[way_out] = 0.0, height
+        for lower in self.shape.below[way_in]:
+            self.steps[way_in, lower] = ((self.x[way_in], 0.0), *self.steps[way_in, lower][1:])
         for upper in self.shape.above[way_out]:
             self.steps[upper, way_out] = (*self.steps[upper, way_out][:-1], (self.x[way_out], height))
 

@@ -57,8 +57,9 @@ class Place:
         return (*self.rect[:3], head_height(self.kind)) if self.inner else self.rect
 
     @property
-    def outermost(self) -> "Place":
-        return self.parent.outermost if self.parent else self
+    def lineage(self) -> "list[Place]":
+        """From the outermost box to this."""
+        return [*(self.parent.lineage if self.parent else ()), self]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,18 @@ class Diagram:
 
     def at(self, x: float, y: float) -> Place | None:
         """The innermost."""
-        return [None, *self.walk((x, y, 1e-9, 1e-9))][-1]
+        place = None
+        while True:
+            box, (left, top) = self.inside(place)
+            rects = box.arrangement.rects[: len(box.level)] if box else ()
+            hits = (
+                at
+                for at, rect in enumerate(rects)
+                if 0 <= x - left - rect[0] < rect[2] and 0 <= y - top - rect[1] < rect[3]
+            )
+            if (child := next(hits, None)) is None:
+                return place
+            place = self.child(place, child)
 
     def nearest(self, key: Key) -> Place | None:
         """The place with this key, or else the innermost that is shown on the way to it."""

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -87,9 +89,7 @@ def level_of(graph: Graph, ops: Ints, path: str | None) -> Level:
     group, modules = _layers(graph, ops) if path is None else _parts(graph, ops, path)
     loose = group == NONE
     if modules and loose.any() and (path is None or is_trunk(graph, ops)):
-        # Among layers, stray ops would crowd the view. Those between the starts of two modules make one group.
-        starts = np.sort(np.unique(group[~loose], return_index=True)[1])
-        group = np.where(loose, len(modules) + np.searchsorted(ops[~loose][starts], ops), group)
+        group[loose] = len(modules) + 1 + ints(_last_module_before(graph, ops, group))
     else:
         group = np.where(loose, len(modules) + ops, group)
     keys, first, owner, sizes = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
@@ -122,7 +122,30 @@ def level_of(graph: Graph, ops: Ints, path: str | None) -> Level:
             for bucket, start, stop in zip(buckets.tolist(), starts.tolist(), [*starts[1:], len(keys)], strict=True)
         ]
     names, labels, kinds, paths = zip(*children, strict=True)
-    return Level(ops, owner, names, labels, kinds, paths, _links(graph, ops, owner, len(children)))
+    links = _links(graph, ops, owner, len(children))
+    return Level(ops, owner, names, _shared(labels), _shared(kinds), paths, _shared(links))
+
+
+@lru_cache(maxsize=4096)
+def _shared(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One copy for all layers that are alike: the fewer the objects, the shorter the garbage collector's pauses."""
+    return values
+
+
+def _last_module_before(graph: Graph, ops: Ints, group: Ints) -> list[int]:
+    """For each loose op, the first op of the latest module that it follows from, or `NONE`.
+
+    Among layers, stray ops would crowd the view, so those that agree in this make one group.
+    """
+    loose = group == NONE
+    _, first, module = np.unique(group, return_index=True, return_inverse=True)
+    makers = dataflow(graph).edges.predecessors.take(ops[loose])
+    started = _owners(ops, np.where(loose, NONE, ops[first[module]]), makers.items).tolist()
+    items, starts = makers.items.tolist(), makers.starts.tolist()
+    latest: dict[int, int] = {}
+    for op, start, stop in zip(ops[loose].tolist(), starts, starts[1:], strict=False):
+        latest[op] = max([latest.get(items[at], started[at]) for at in range(start, stop)], default=NONE)
+    return list(latest.values())
 
 
 def _range_label(first: str, last: str) -> str:

@@ -13,6 +13,7 @@ from studio.engine.layout.folds import ALL_BELOW, Folds, by_child
 from studio.engine.layout.levels import Kind, Level, is_trunk, level_of, partitions_level, placed_ops
 from studio.engine.layout.ordering import skeleton
 from studio.engine.layout.subject import Subject
+from studio.engine.outline import layers
 from studio.model.arrays import Ints
 from studio.model.graph import Graph
 
@@ -22,6 +23,10 @@ WIDE_CARD, NARROW_CARD = 158, 118
 INSIDE, BETWEEN_CARDS = Style(9, 10, 6), Style(54, 16, 11, sideways=True)
 FEW_CARDS = 16
 """Up to this many start open, in one row."""
+FEW_LAYERS = 8
+"""More, if they need several columns, do without their times."""
+MANY_LAYERS = 48
+"""In a model with more, crowded layers go by their numbers."""
 LEAST_RANKS_INSIDE = 10
 """A box that the user opened wraps no sooner."""
 LEGIBLE_ZOOM = 0.82
@@ -47,6 +52,8 @@ class Box:
     arrangement: Arrangement
     inner: dict[int, "Box"]
     """By child, for those that are open."""
+    labels: tuple[str, ...]
+    """As there is room for."""
     made_from: tuple[object, ...]
 
 
@@ -69,7 +76,7 @@ class Nester:
         cuts = wraps(shape, max(self.room.cards + 1, isqrt(count // 4))) if count > FEW_CARDS else ()
         least = WIDE_CARD if len(shape.rows) <= self.room.cards else NARROW_CARD
         sizes = tuple(_card_size(inner.get(child), least) for child in range(count))
-        return Box(level, arrange(shape, sizes, BETWEEN_CARDS, cuts), inner, ())
+        return Box(level, arrange(shape, sizes, BETWEEN_CARDS, cuts), inner, level.labels, ())
 
     def modules(self, folds: Folds, before: Box | None) -> Box:
         return self._box(placed_ops(self.graph), "", folds, None, True, before)
@@ -78,7 +85,7 @@ class Nester:
         self, ops: Ints, path: str | None, folds: Folds, usual: bool | None, is_outer: bool, before: Box | None
     ) -> Box:
         most_ranks = self.room.ranks if is_outer else max(self.room.ranks, LEAST_RANKS_INSIDE)
-        made_from = (path, folds, usual, is_outer, self.room.ranks)
+        made_from = (path, folds, usual, is_outer, self.room)
         if before and before.made_from[0] == path and np.array_equal(before.level.ops, ops):
             if before.made_from == made_from:
                 return before
@@ -87,15 +94,23 @@ class Nester:
             self.pause()
             level = level_of(self.graph, ops, path)
         inner = self._inner(level, folds, usual, before, lambda own: path is not None and self._leads(own, is_outer))
-        shape = skeleton(len(level) + 2, level.links, max(3 if is_outer else 5, isqrt(len(level))), True)
+        shape = skeleton(len(level) + 2, level.links, 3 if is_outer else max(5, isqrt(len(level))), True)
         cuts = wraps(shape, most_ranks)
-        crowded = is_outer and (bool(cuts) or len(shape.rows) - 2 < len(level) - 1)
-        widths = _folded_widths(level.labels, level.kinds, 0 if crowded else TIME_WIDTH, is_outer)
+        if is_outer and path is not None and not cuts:
+            # A module that starts open fills the pane's height, so what follows it goes beside it.
+            largest = int(np.bincount(level.owner).argmax())
+            after = shape.rank[largest] + 1
+            leads = level.kinds[largest] is Kind.MODULE and self._leads(level.members(largest), is_outer)
+            cuts = (after,) if leads and after < len(shape.rows) - 1 else ()
+        columns = len(cuts) + 1 + (len(shape.rows) < len(level))
+        crowded = is_outer and len(level) > FEW_LAYERS and columns > (1 if path is None else 1.5 * self.room.cards)
+        labels = _numbered(level.labels) if crowded and len(layers(self.graph).names) > MANY_LAYERS else level.labels
+        widths = _folded_widths(labels, level.kinds, 0 if crowded else TIME_WIDTH, is_outer)
         sizes = [
             _open_size(inner[child], width) if child in inner else (width, NODE_HEIGHT, 7, width - 7, 7, width - 7)
             for child, width in enumerate(widths)
         ]
-        return Box(level, arrange(shape, (*sizes, POINT, POINT), INSIDE, cuts), inner, made_from)
+        return Box(level, arrange(shape, (*sizes, POINT, POINT), INSIDE, cuts), inner, labels, made_from)
 
     def _leads(self, ops: Ints, is_in_outer: bool) -> bool:
         """Whether a module starts open: it holds most of the model, and is not just a large layer."""
@@ -120,18 +135,26 @@ class Nester:
         return inner
 
 
+def _numbered(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """`layers.20`, `21`, `22`, if they are all of one list."""
+    parts = [label.rpartition(".") for label in labels]
+    numbered = [at for at, (stem, _, number) in enumerate(parts) if stem and number.isdigit()]
+    short = set(numbered[1:]) if len({parts[at][0] for at in numbered}) == 1 else set()
+    return tuple(parts[at][2] if at in short else label for at, label in enumerate(labels))
+
+
 def label_width(label: str) -> float:
     """An estimate for text 11 high, on the wide side. The engine has no fonts, and the painter shortens if need be."""
     narrow = sum(map(label.count, "fijlrt.,:/ I"))
     wide = sum(letter.isupper() or letter in "mw…" or letter > "\u2e7f" for letter in label)
-    return min(7.0 * len(label) - 3.1 * narrow + 2.6 * wide, WIDEST_LABEL)
+    return min(7.0 * len(label) - 3.1 * narrow + 3.4 * wide, WIDEST_LABEL)
 
 
 @lru_cache(maxsize=1024)
 def _folded_widths(labels: tuple[str, ...], kinds: tuple[Kind, ...], extra: int, even: bool) -> tuple[int, ...]:
     """Widths that differ little are made the same, which is calmer. All are even, so that middles are whole."""
     widths = [
-        2 * round((label_width(label) + (6 if kind is Kind.OP else CHEVRON) + 6 + extra) / 2)
+        2 * round((label_width(label) + (6 if kind is Kind.OP else CHEVRON) + 8 + extra) / 2)
         for label, kind in zip(labels, kinds, strict=True)
     ]
     common = sorted(widths)[len(widths) // 2]

@@ -1,5 +1,6 @@
 """The surface on which the graph is painted. It takes the mouse and the keys, and asks the view for any folding."""
 
+import numpy as np
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import (
     QContextMenuEvent,
@@ -19,11 +20,12 @@ from studio.engine.layout.levels import Kind
 from studio.engine.layout.nesting import CHEVRON, TITLE_HEIGHT
 from studio.ui import facts, theme
 from studio.ui.dag.camera import Camera
+from studio.ui.dag.captions import paint_trail, trail
 from studio.ui.dag.emphasis import Emphasis
 from studio.ui.dag.labels import edge_tip
 from studio.ui.dag.minimap import Minimap
 from studio.ui.dag.navigation import neighbour
-from studio.ui.dag.painter import TEXT_ZOOM, ScenePainter
+from studio.ui.dag.painter import SHAPE_ZOOM, TEXT_ZOOM, ScenePainter
 from studio.ui.dag.scene import Scene
 from studio.ui.document import Document
 from studio.ui.drag import Dragging, Grip
@@ -78,17 +80,21 @@ class Canvas(QWidget):
         self.refresh()
 
     def place_at(self, point: QPointF) -> Place | None:
-        place = self.camera.place(point)
-        return self.scene.diagram.at(place.x(), place.y()) if self.scene else None
+        """The innermost that is large enough to be seen."""
+        at = self.camera.place(point)
+        place = self.scene.diagram.at(at.x(), at.y()) if self.scene else None
+        while place and place.parent and place.rect[3] * self.camera.zoom < 5:
+            place = place.parent
+        return place
 
     def current(self) -> Place | None:
         """The box that the keys act on: the one last chosen here, while it is the selection."""
         if self.scene is None or not self._is_current():
             return None
         diagram, selection = self.scene.diagram, self._document.selection
-        if (place := diagram.nearest(self._cursor)) and selection.covers(own := self._selection_of(place)):
-            if own.covers(selection):
-                return place
+        place = diagram.nearest(self._cursor)
+        if place and np.array_equal(self._selection_of(place).ops, selection.ops):
+            return place
         return diagram.holding(self.scene.subject.standing_for(selection.ops))
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -103,10 +109,14 @@ class Canvas(QWidget):
             origin = camera.point(QPointF())
             painter.translate(round(origin.x()) + 0.5, round(origin.y()) + 0.5)
             painter.scale(camera.zoom, camera.zoom)
-            # Text that is placed by what is in sight needs all of the view.
-            area = QRectF(event.rect() if camera.zoom >= TEXT_ZOOM else self.rect()).adjusted(-5, -5, 5, 5)
-            visible = QRectF(camera.place(area.topLeft()), camera.place(area.bottomRight()))
+            visible = camera.seen  # Captions go by what is in sight, so only between them may a part be painted.
+            if TEXT_ZOOM <= camera.zoom < SHAPE_ZOOM:
+                area = QRectF(event.rect()).adjusted(-5, -5, 5, 5)
+                visible = QRectF(camera.place(area.topLeft()), camera.place(area.bottomRight()))
             ScenePainter(painter, self.scene, camera.zoom, self.emphasis).paint(visible)
+            painter.resetTransform()
+            if camera.zoom >= TEXT_ZOOM and not camera.sees_all and (text := trail(self.scene.diagram, camera)):
+                paint_trail(painter, text, self.width())
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self.camera.size = QSizeF(self.size()).expandedTo(QSizeF(1, 1))
@@ -193,7 +203,7 @@ class Canvas(QWidget):
         place, at = self.place_at(point), self.camera.place(point)
         if self.scene is None:
             return ""
-        if place is None or not self._on_head(place, point):
+        if place is None or (self.camera.zoom >= TEXT_ZOOM and not self._on_head(place, point)):
             return edge_tip(self.scene, place, at.x(), at.y(), 4 / self.camera.zoom)
         title, rows = facts.in_brief(self.scene.result, self._selection_of(place))
         if place.kind is Kind.OP:
@@ -217,8 +227,9 @@ class Canvas(QWidget):
         return Selection(self.scene.subject.source_ops(place.ops))
 
     def _on_head(self, place: Place, point: QPointF) -> bool:
-        """The rest of an open box is ground to pan by."""
-        return QRectF(*place.head).contains(self.camera.place(point))
+        """The rest of an open box is ground to pan by, and from afar so is all but the cards."""
+        is_near = self.camera.zoom >= TEXT_ZOOM or place.kind is Kind.PARTITION
+        return is_near and QRectF(*place.head).contains(self.camera.place(point))
 
     def _on_chevron(self, place: Place, point: QPointF) -> bool:
         chevron = QRectF(*place.rect[:2], CHEVRON + 2, TITLE_HEIGHT)

@@ -19,7 +19,7 @@ GAUGE = 3
 def device_box(result: Result, partition: int, card: QRectF) -> QRectF:
     """It stays near the name on a wide card, where the far corner may be out of sight."""
     width = min(width_of(_devices(result, partition, card), 10) + 12, card.width() * 0.55)
-    return QRectF(min(card.right() - 4, card.left() + 260) - width, card.top() + 3, width, TITLE - 6)
+    return QRectF(min(card.right() - 4, card.left() + 420) - width, card.top() + 3, width, TITLE - 6)
 
 
 def fullest_device(result: Result, partition: int) -> tuple[int, int]:
@@ -74,4 +74,4 @@ def paint_head(
 
 def _devices(result: Result, partition: int, card: QRectF) -> str:
     names, count = result.device_names(partition), len(result.placement.partitions[partition].devices)
-    return f"{count} devices" if count > 1 and width_of(names, 10) > min(card.width(), 260) / 2 - 12 else names
+    return f"{count} devices" if count > 1 and width_of(names, 10) > min(card.width(), 420) / 2 - 12 else names

@@ -39,7 +39,7 @@ class GraphSite:
         if scene.diagram.grouping == "module":
             target = None if place.inner else _partition_of(scene, place)
         else:
-            place, camera = place.outermost, self._canvas.camera
+            place, camera = place.lineage[0], self._canvas.camera
             devices = scene.result.placement.partitions[place.child].devices
             chip = device_box(scene.result, place.child, QRectF(*place.rect)).adjusted(-2, -3, 4, 3)
             on_chip = len(devices) == 1 and camera.zoom >= TEXT_ZOOM and chip.contains(camera.place(QPointF(point)))

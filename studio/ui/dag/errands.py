@@ -53,7 +53,7 @@ class Errands:
         return self._worker.busy
 
     def run(self, work: Callable[[Pause], Answer], done: Callable[[Answer], None], patience: float = 0.0) -> None:
-        """`work` must call its argument often. An answer within `patience` seconds is handed over before this returns."""
+        """`work` must call its argument often. An answer within `patience` seconds is handed over at once."""
         self.cancel()
         errand = self._latest = _Errand(work)
         self._worker.submit(errand.run, done, self._failed)

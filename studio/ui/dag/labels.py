@@ -38,8 +38,12 @@ def crossing_labels(scene: Scene, visible: QRectF) -> Iterator[tuple[QRectF, str
             continue
         for source, target, gradient in route.links:
             if crossing := scene.crossings.get((source, target)):
-                text = "∇" * gradient + SIZE.format(crossing.bytes)
-                width, is_below = width_of(text, 10) + 1, source == route.lower and len(route.links) > 1
+                way = ("→ " if source == route.upper else "← ") if route.bends and len(route.links) > 1 else ""
+                text = way + "∇" * gradient + SIZE.format(crossing.bytes)
+                width, is_below = (
+                    width_of(text, 10) + 1,
+                    source == route.lower and len(route.links) > 1 and not route.bends,
+                )
                 box = QRectF(x - width / 2, y + 3 if is_below else y - LINE - 2, width, LINE)
                 for shift in (0, width + 8, -width - 8) if route.bends else (0,):
                     if not any(map((moved := box.translated(shift, 0)).intersects, taken)):
@@ -52,9 +56,9 @@ def _label_point(arrangement: Arrangement, route: Route) -> Point:
     """On the stretch that the route shares with the fewest others."""
     if not route.bends:
         points = arrangement.steps[route.upper, route.lower]
-        one, other = (points[-4], points[-3]) if len(points) > 4 else (points[0], points[-1])
-        if len(points) == 4:
-            one = points[1]
+        if len(points) > 4:  # Between two rows of cards there is room only on the line itself.
+            return (points[2][0] + points[3][0]) / 2, points[2][1] + LINE / 2 + 2
+        one, other = points[-3:][0], points[-1]
     elif route.fans_in:
         one, other = arrangement.steps[route.bends[0], route.bends[1] if len(route.bends) > 1 else route.lower][:2]
     else:
@@ -63,10 +67,10 @@ def _label_point(arrangement: Arrangement, route: Route) -> Point:
 
 
 def shape_labels(scene: Scene, box: Box, visible: QRectF) -> Iterator[tuple[Point, str]]:
-    """For each edge between neighbouring ranks, beside its start."""
-    for route in box.arrangement.skeleton.routes.values():
+    """Beside the start of each edge, the short ones first."""
+    for route in sorted(box.arrangement.skeleton.routes.values(), key=lambda route: len(route.bends)):
         start = box.arrangement.ends(route)[0]
-        if not route.bends and visible.contains(*start):
+        if visible.contains(*start):
             tensors = next(scene.carried(box.level, route))[1]
             if len(tensors):
                 yield start, _in_brief(scene.subject.graph, tensors)

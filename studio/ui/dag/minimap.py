@@ -26,7 +26,7 @@ class Minimap(QWidget):
         self.hide()
 
     def follow(self, scene: Scene | None) -> None:
-        camera, self._scene = self._camera, scene
+        camera, self._scene, self._picture = self._camera, scene, self._picture if scene is self._scene else None
         self.setVisible(scene is not None and not camera.sees_all)
         if self.isHidden():
             return
@@ -41,7 +41,7 @@ class Minimap(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         if self._scene is None:
             return
-        made_from = (self._scene, self.size(), theme.now(), self.devicePixelRatioF())
+        made_from = (self.size(), theme.now(), self.devicePixelRatioF())
         if self._picture is None or self._picture[0] != made_from:
             self._picture = made_from, self._drawn(self._scene)
         whole, seen = QRectF(self.rect()).adjusted(0, 0, -1, -1), self._camera.seen

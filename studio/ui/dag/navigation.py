@@ -4,7 +4,7 @@ from studio.engine.layout.diagram import Diagram, Place
 
 
 def neighbour(diagram: Diagram, place: Place, across: int, down: int) -> Place | None:
-    """Down enters an open box and up leaves it by its title; otherwise the nearest that way, climbing out if need be."""
+    """Down enters an open box, and up leaves it by its title. Else the nearest that way, climbing out if need be."""
     if down > 0 and place.inner:
         return _first(diagram.children(place))
     start, current = _middle(place), place

@@ -1,6 +1,7 @@
 """Draws a scene, for the screen and for exports. It visits only boxes in sight, and shows less as they get smaller."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
@@ -12,17 +13,21 @@ from studio.engine.layout.nesting import CARD_HEAD, CHEVRON, NODE_HEIGHT, TITLE_
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
 from studio.ui.dag import cards, labels
+from studio.ui.dag.captions import Caption, paint_captions
 from studio.ui.dag.emphasis import Emphasis
 from studio.ui.dag.scene import Mix, Scene
 from studio.ui.dag.shades import draw_chevron, draw_pin, heat_color
 from studio.ui.dag.wires import Wires, all_wires
-from studio.ui.text import draw_text, first_to_fit, tails, width_of
+from studio.ui.text import Writer, draw_text, first_to_fit, tails, width_of
 
 OUTLINE_ZOOM, TEXT_ZOOM, SHAPE_ZOOM = 0.3, 0.5, 1.6
 """From these on, boxes have borders; then text; then edges tell their shapes."""
 LEAST_CHILD_AREA = 160
 """In pixels. An open box that has less for each child is drawn as a folded one."""
 STRIP = 3
+
+_Line = tuple[float, float, float, float, str, QColor, float, int, bool]
+_time_text, _size_text = lru_cache(4096)(TIME.format), lru_cache(4096)(SIZE.format)
 
 
 @dataclass
@@ -33,7 +38,10 @@ class ScenePainter:
     """Pixels to a unit, as the painter is already scaled."""
     emphasis: Emphasis = field(default_factory=Emphasis)
     names_from_afar: bool = True
-    _captions: list[tuple[QRectF, str, bool]] = field(default_factory=list)
+    _captions: list[Caption] = field(default_factory=list)
+    # Written last and together, since a change of font or pen costs as much as a word.
+    _names: list[_Line] = field(default_factory=list)
+    _figures: list[_Line] = field(default_factory=list)
 
     def paint(self, visible: QRectF) -> None:
         painter, colors = self.painter, theme.now()
@@ -43,15 +51,20 @@ class ScenePainter:
             for box, text, at_fault in labels.crossing_labels(self.scene, visible):
                 painter.fillRect(box, theme.translucent(colors.paper, 0.8))
                 draw_text(painter, box, text, colors.bad if at_fault else colors.ink, 0.5, 10)
-        self._paint_captions()
+        writer = Writer(painter)
+        for line in (*self._figures, *self._names):
+            writer.write(*line)
+        paint_captions(painter, self._captions, self.zoom)
 
     def _inside(self, box: Box, left: float, top: float, visible: QRectF, color: int, all_marked: bool) -> None:
         """`visible` is in the scene's coordinates, and `color` is that of the card around."""
-        painter, scene, level, zoom = self.painter, self.scene, box.level, self.zoom
+        scene, level, zoom = self.scene, box.level, self.zoom
         marked = self.emphasis.marked.shares(level) if self.emphasis.marked and not all_marked else None
         found = self.emphasis.found.shares(level) if self.emphasis.found else None
         self._wires(box, left, top, visible, marked is not None)
         mixes = scene.mixes(level) if scene.diagram.grouping == "module" else None
+        is_large = box is scene.diagram.root or min(box.arrangement.width, 2 * box.arrangement.height) * zoom > 220
+        is_named = zoom < TEXT_ZOOM and self.names_from_afar and is_large
         x0, y0, x1, y1 = visible.left() - left, visible.top() - top, visible.right() - left, visible.bottom() - top
         for child, (x, y, width, height) in enumerate(box.arrangement.rects[: len(level)]):
             if x > x1 or y > y1 or x + width < x0 or y + height < y0:
@@ -67,7 +80,7 @@ class ScenePainter:
             else:
                 self._node(box, child, rect, inner is not None, color, mixes[child] if mixes else None)
             share = marked[child] if marked else 0.0
-            if zoom < TEXT_ZOOM and self.names_from_afar and width * zoom > 44 and height * zoom > 13:
+            if is_named and width * zoom > 30 and height * zoom > 13:
                 self._captions.append((rect.intersected(visible), level.labels[child], True))
             if inner:
                 origin = inner_origin((left + x, top + y, width, height), kind, inner)
@@ -86,11 +99,7 @@ class ScenePainter:
 
     def _wires(self, box: Box, left: float, top: float, visible: QRectF, may_light: bool) -> None:
         painter, colors, arrangement, zoom = self.painter, theme.now(), box.arrangement, self.zoom
-        if (
-            zoom < OUTLINE_ZOOM
-            and arrangement.width * arrangement.height * zoom**2 < 12 * LEAST_CHILD_AREA * len(box.level) ** 0.5
-            and not arrangement.sideways
-        ):
+        if zoom < OUTLINE_ZOOM and not arrangement.sideways and min(arrangement.width, arrangement.height) * zoom < 60:
             return
         painter.translate(left, top)
         color = colors.muted if zoom >= OUTLINE_ZOOM else theme.mixed(colors.muted, colors.paper, 0.45)
@@ -101,7 +110,7 @@ class ScenePainter:
                 if shape.above[port] or shape.below[port]:
                     painter.drawEllipse(QPointF(*arrangement.rects[port][:2]), 2.5, 2.5)
         if may_light and self.emphasis.marked and zoom >= OUTLINE_ZOOM and (lit := self.emphasis.marked.routes(box)):
-            Wires.of(arrangement, lit).paint(painter, colors.accent, zoom, 1.7)
+            Wires.of(arrangement, lit).paint(painter, colors.accent, zoom, 1.5)
         if arrangement.sideways and (bad := self.scene.edges_at_fault):
             routes = [route for route in shape.routes.values() if any(link[:2] in bad for link in route.links)]
             Wires.of(arrangement, routes).paint(painter, colors.bad, zoom, 2)
@@ -142,11 +151,12 @@ class ScenePainter:
         elif is_open:
             fill = colors.stripe if is_mixed else theme.translucent(theme.partition_color(color), 0.07)
         elif is_far:
-            fill = theme.partition_color(color, 0.35)
+            fill = theme.partition_color(color, 0.5)
         else:
             fill = colors.panel if is_mixed else colors.paper if kind is Kind.OP else theme.partition_color(color, 0.78)
         if is_far:
-            painter.fillRect(rect, fill)
+            gap = min(1 / self.zoom, rect.height() / 3, rect.width() / 3)  # Or neighbours would run together.
+            painter.fillRect(rect.adjusted(0, 0, -gap, -gap), fill)
             return
         tally = scene.tally(box.level)
         edge = colors.border if is_mixed else theme.partition_color(color, 0.25)
@@ -161,28 +171,31 @@ class ScenePainter:
             head.setHeight(head.height() - 2)
         if self.zoom >= TEXT_ZOOM:
             figure = (
-                SIZE.format(round(tally.heat[child]))
+                _size_text(round(tally.heat[child]))
                 if scene.state.heat == "memory"
-                else TIME.format(tally.time_us[child])
+                else _time_text(tally.time_us[child])
             )
             ink = theme.readable_on(fill) if is_hot else colors.ink
             if kind is not Kind.OP:
                 draw_chevron(painter, head.left() + 8, head.center().y(), is_open, ink if is_hot else colors.muted)
             head.adjust(7 if kind is Kind.OP else CHEVRON + 2, 0, -4, 0)
-            self._words(head, box.level.labels[child], figure, ink, ink if is_hot else colors.muted, is_open)
+            self._words(head, box.labels[child], figure, ink, ink if is_hot else colors.muted, is_open)
         if tally.pinned[child] and not is_open:
             draw_pin(painter, rect.topRight())
 
     def _words(self, line: QRectF, label: str, figure: str, ink: QColor, muted: QColor, is_open: bool) -> None:
         """The name matters more than the figure."""
+        left, top, width, height = line.left(), line.top(), line.width(), line.height()
         used = width_of(label, 11, is_open)
-        if used > line.width():
-            label = first_to_fit((tail for tail in tails(label) if not tail[:1].isdigit()), line.width()) or label
+        if used > width:
+            label = first_to_fit((tail for tail in tails(label) if not tail[:1].isdigit()), width) or label
             is_open = False
-        elif used + width_of(figure, 10) + 3 <= line.width():
-            beside = line.adjusted(used + 8, 0, 0, 0) if is_open and line.width() > used + 120 else None
-            draw_text(self.painter, beside or line, figure, muted, 0 if beside else 1, 10)
-        draw_text(self.painter, line, label, ink, bold=is_open)
+        elif used + width_of(figure, 10) + 3 <= width:
+            align = 0 if is_open and width > used + 120 else 1
+            self._figures.append(
+                (left + used + 8 * (not align), top, width - used, height, figure, muted, align, 10, False)
+            )
+        self._names.append((left, top, width, height, label, ink, 0, 11, is_open))
 
     def _strip(self, strip: QRectF, mix: Mix) -> None:
         """Each device gets a sliver at least."""
@@ -204,18 +217,3 @@ class ScenePainter:
         self.painter.setPen(pen)
         self.painter.setBrush(Qt.BrushStyle.NoBrush)
         self.painter.drawRoundedRect(rect.adjusted(-outside, -outside, outside, outside), 3, 3)
-
-    def _paint_captions(self) -> None:
-        """Text of one size at any zoom: names from afar, and shapes from near. None covers an earlier one."""
-        painter, zoom, colors = self.painter, self.zoom, theme.now()
-        painter.scale(1 / zoom, 1 / zoom)
-        taken: list[QRectF] = []
-        for rect, text, is_name in self._captions[:400]:
-            width = width_of(text, 10, is_name) + 4
-            box = QRectF(rect.left() * zoom, rect.top() * zoom, width, 13)
-            if width <= rect.width() * zoom and not any(map(box.intersects, taken)):
-                taken.append(box)
-                if is_name:
-                    painter.fillRect(box, theme.translucent(colors.paper, 0.85))
-                draw_text(painter, box, text, colors.ink if is_name else colors.muted, 0.5, 10, is_name)
-        painter.scale(zoom, zoom)

@@ -17,11 +17,7 @@ def hold_still(camera: Camera, before: Diagram, after: Diagram, anchor: Key) -> 
         return (QRectF(*place.rect).center() - middle).manhattanLength()
 
     place = before.nearest(anchor) or before.at(middle.x(), middle.y())
-    chain = []
-    while place:
-        chain.append(place)
-        place = place.parent
-    for old in (*chain, *sorted(before.top, key=distance)[:8]):
+    for old in (*reversed(place.lineage if place else ()), *sorted(before.top, key=distance)[:8]):
         if (new := after.nearest(old.key)) and new.key == old.key:
             camera.look(camera.corner + QPointF(*new.rect[:2]) - QPointF(*old.rect[:2]))
             return True
@@ -30,9 +26,9 @@ def hold_still(camera: Camera, before: Diagram, after: Diagram, anchor: Key) -> 
 
 def show_ops(camera: Camera, diagram: Diagram, ops: Ints) -> None:
     """Scroll to the box that holds the first of them, unless one that holds any is in sight. Nothing unfolds."""
-    if (place := diagram.holding(ops)) and not camera.seen.contains(QRectF(*place.head)):
-        if not _is_in_sight(camera.seen, diagram, None, ops):
-            camera.show(QRectF(*place.rect))
+    place = diagram.holding(ops)
+    if place and not camera.seen.contains(QRectF(*place.head)) and not _is_in_sight(camera.seen, diagram, None, ops):
+        camera.show(QRectF(*place.rect))
 
 
 def _is_in_sight(seen: QRectF, diagram: Diagram, parent: Place | None, ops: Ints) -> bool:
@@ -42,7 +38,7 @@ def _is_in_sight(seen: QRectF, diagram: Diagram, parent: Place | None, ops: Ints
     for child in np.unique(owners[owners != NONE]).tolist():
         place = diagram.child(parent, child)
         part, own = QRectF(*place.rect).intersected(seen), ops[owners == child]
-        if part.width() >= min(place.rect[2], seen.width() / 2) - 1 and part.height() >= min(place.rect[3], 40) - 1:
-            if not place.inner or len(own) == len(place.ops) or _is_in_sight(seen, diagram, place, own):
-                return True
+        shows = part.width() >= min(place.rect[2], seen.width() / 2) - 1 and part.height() >= min(place.rect[3], 40) - 1
+        if shows and (not place.inner or len(own) == len(place.ops) or _is_in_sight(seen, diagram, place, own)):
+            return True
     return False

@@ -40,7 +40,7 @@ class Wires:
 
     def paint(self, painter: QPainter, color: QColor, zoom: float, weight: float = 1.0, heads: bool = True) -> None:
         pen = QPen(color, weight)
-        pen.setCosmetic(zoom < 1.5 and zoom != 1)  # A line one pixel wide is many times quicker to draw.
+        pen.setCosmetic(zoom != 1)  # A line one pixel wide is many times quicker to draw.
         painter.strokePath(self.solid, pen)
         if not self.dashed.isEmpty():
             pen.setStyle(Qt.PenStyle.DashLine)
