@@ -74,6 +74,7 @@ def read(file: InputFile, notes: list[str]) -> OpTimes:
     table = find_table(file.text, _HEADINGS)
     if table is None:
         raise InputError("no header with the columns op and time_us was found.")
+    notes += table.guesses
     table = table.with_units_row({"time": TIME})
     if not table.units["time"]:
         notes.append("the time column names no unit, so plain numbers were taken as microseconds.")

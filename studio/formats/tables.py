@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 from studio.model.errors import InputError, counted
@@ -15,9 +16,10 @@ MAX_TITLE_ROWS = 50
 MAX_COLUMNS = 1000
 _MAX_TITLE_CHARACTERS = 2**16
 
-TIME_HEADING = r"(?:time|duration|dur|latency)(?:_?(?P<unit>ns|us|µs|μs|ms|s|(?:nano|micro|milli|)seconds))?"
+TIME_HEADING = r"(?:time|duration|dur|latency)(?:_?(?P<unit>[numµμ]?s(?:ecs?)?|(?:nano|micro|milli|)seconds))?"
 _SPELLED_UNITS = {"nanoseconds": "ns", "microseconds": "us", "milliseconds": "ms", "seconds": "s"}
 _THOUSANDS_MARK = re.compile(r"(?<=\d)[ \u00a0\u202f'](?=\d{3})")
+_DECIMAL_COMMA_CELL = re.compile(r'(?:^|[;\r\n])[ "]*+[\d.]++,\d++[ "]*+(?:[;\r\n]|$)')
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -30,6 +32,12 @@ class Table:
     columns: Mapping[str, int]
     units: Mapping[str, str]
     units_line: int = 0
+    guesses: tuple[str, ...] = ()
+    """Warnings about headings that rival one that was taken."""
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        return self.delimiter == ";" and _DECIMAL_COMMA_CELL.search(self.text) is not None
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Line numbers and cells. Blank rows, comments and repeats of the header are passed over."""
@@ -52,6 +60,8 @@ class Table:
         cell = _THOUSANDS_MARK.sub("", cells[column])
         if self.delimiter == ";" and "," in cell and cell.rfind(",") > cell.rfind("."):
             cell = cell.replace(".", "").replace(",", ".")  # Semicolons come from places that write decimal commas.
+        elif re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", cell) and self._has_decimal_commas:
+            cell = cell.replace(".", "")
         elif self.delimiter == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
             cell = cell.replace(",", "")
         return measure.parse(f"{cell} {self.units.get(column, '')}" if cell[-1:].isdigit() else cell)
@@ -87,17 +97,23 @@ def find_table(text: str, headings: Mapping[str, str]) -> Table | None:
         for line, cells in top:
             plain = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells[:MAX_COLUMNS]]
             found = {
-                name: next(
-                    ((at, match) for at, cell in enumerate(plain) if (match := re.fullmatch(pattern, cell))), None
-                )
+                name: [(at, match) for at, cell in enumerate(plain) if (match := re.fullmatch(pattern, cell))]
                 for name, pattern in headings.items()
             }
             if all(found.values()):
-                columns = {name: hit[0] for name, hit in found.items() if hit}
-                units = {name: hit[1].groupdict().get("unit") or "" for name, hit in found.items() if hit}
-                units = {name: _SPELLED_UNITS.get(unit, unit) for name, unit in units.items()}
-                return Table(text, delimiter, line, len(cells), columns, units)
+                columns = {name: hits[0][0] for name, hits in found.items()}
+                units = {name: _short_unit(hits[0][1].groupdict().get("unit") or "") for name, hits in found.items()}
+                guesses = (
+                    f"the {name} was taken from the column '{cells[hits[0][0]]}', not from '{cells[hits[1][0]]}'."
+                    for name, hits in found.items()
+                    if len(hits) > 1
+                )
+                return Table(text, delimiter, line, len(cells), columns, units, guesses=tuple(guesses))
     return None
+
+
+def _short_unit(unit: str) -> str:
+    return _SPELLED_UNITS.get(unit) or re.sub("secs?$", "s", unit)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

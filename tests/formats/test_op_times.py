@@ -39,6 +39,17 @@ def test_errors_give_the_line(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_a_point_groups_thousands_where_commas_are_decimal(tmp_path):
+    assert read(tmp_path, "op;time_usec\nfc;1.200\nact;30,25\n").time_us == {"fc": 1200, "act": 30.25}
+    assert read(tmp_path, "op;time_usec\nfc;1.200\nact;30.25\n").time_us == {"fc": 1.2, "act": 30.25}
+
+
+def test_a_choice_between_columns_is_reported(tmp_path):
+    notes = []
+    assert load(write(tmp_path, "op,time_ms,Duration\nfc,1,2\n"), notes).content.time_us == {"fc": 1000}
+    assert notes == ["file: the time was taken from the column 'time_ms', not from 'Duration'."]
+
+
 def test_coverage_and_notes(tmp_path):
     notes = []
     assert read(tmp_path, "op,time_us\nop0,3\nstray,1\nTotal,4\n").place(chain([1, 1]), notes).coverage == 0.75

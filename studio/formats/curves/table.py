@@ -33,6 +33,7 @@ def read(file: InputFile, notes: list[str]) -> CurveFile:
         notes.append("with no header, it was read as Lancet's: float32 elements of the output, and microseconds.")
     else:
         table = table.with_units_row({"size": SIZE, "time": TIME})
+    notes += table.guesses
     if not table.units["time"]:
         notes.append("the time column names no unit, so plain numbers were taken as microseconds.")
     by_kind: dict[str | None, list[tuple[float, float]]] = {}
