@@ -73,7 +73,9 @@ def test_the_headline_tells_changes_against_the_baseline_once_there_is_one(small
     set_requests(small, 2)
     set_requests(small, 3)
     assert remark(small, "Makespan") == "▲ 100.0%" and "Baseline" in small.headline.reference.button.text()
-    driver.trigger(small, "Compare", "Unpin")
+    driver.click_on(small, small.headline.reference.button)
+    driver.trigger(small, "No Baseline", within=small.headline.reference.menu)
+    small.headline.reference.menu.close()
     set_requests(small, 4)
     assert remark(small, "Makespan") == "▲ 25.0%" and "last edit" in small.headline.reference.button.text()
 

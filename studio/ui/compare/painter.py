@@ -17,7 +17,8 @@ from studio.ui.timeline.occupancy import idle_columns
 from studio.ui.timeline.rows import Row, RowKind
 from studio.ui.timeline.scale import TimeScale
 
-_LABEL_FROM = 14
+_LABEL_FROM = 9
+_LEAST_STREAM_HEIGHT = 2
 _PIXELS_TO_AN_OP = 8
 _BASELINE_PALENESS = 0.45
 
@@ -73,7 +74,7 @@ class ComparisonPainter:
 
     def _lane(self, lane: Lane, kind: RowKind) -> None:
         lanes, top = self.lanes, self._y(lane.top)
-        is_pale = lane.side.is_baseline and not lanes.headings
+        is_pale = lane.side.is_baseline and not lanes.headings and lane.side.chart.coloring != "microbatch"
         caption = QRectF(self.area.left() + 4, top, lanes.name_width, lane.height - 1)
         above = lanes.at(lane.top - 1)
         if lanes.headings or above is None or above.name != lane.name:
@@ -83,10 +84,17 @@ class ComparisonPainter:
             caption.setRight(self.scale.left - 5)
             draw_text(self.painter, caption, lane.side.title, theme.now().muted, 1, 10)
         talking = talking_height(lane)
-        for row in lane.rows(kind):
-            self._row(lane, row, top, lane.height - talking - 1, is_pale)
-        for row in lane.rows(RowKind.COMMUNICATION):
-            self._row(lane, row, top + lane.height - talking - 1, talking, is_pale)
+        self._rows(lane, lane.rows(kind), top, lane.height - talking - 1, is_pale)
+        self._rows(lane, lane.rows(RowKind.COMMUNICATION), top + lane.height - talking - 1, talking, is_pale)
+
+    def _rows(self, lane: Lane, rows: list[Row], top: float, height: float, is_pale: bool) -> None:
+        """Streams share the height by their work, so that none hides another; too thin for that, they overlap."""
+        spare = height - _LEAST_STREAM_HEIGHT * len(rows)
+        work = [float(row.busy_before[-1]) for row in rows] if len(rows) > 1 else [1.0]
+        for row, own in zip(rows, work, strict=False):
+            share = _LEAST_STREAM_HEIGHT + spare * own / (sum(work) or 1.0) if spare >= 0 else height
+            self._row(lane, row, top, share, is_pale)
+            top += share * (spare >= 0)
 
     def _row(self, lane: Lane, row: Row, top: float, height: float, is_pale: bool) -> None:
         bars = visible_bars(row.start, row.end, self.scale, self.density)
@@ -108,7 +116,7 @@ class ComparisonPainter:
             self._veil_idle(row, top, height)
         roomy = bars.where((bars.right - bars.left >= _LABEL_FROM) & (height >= 9))
         for bar, left, right in zip(roomy.index.tolist(), roomy.left.tolist(), roomy.right.tolist(), strict=True):
-            if label := first_to_fit(lane.side.chart.labels(row, bar), right - left - 4, 10):
+            if label := first_to_fit(lane.side.chart.labels(row, bar), right - left - 2.5, 10):
                 ink = theme.readable_on(fills[int(row.color[bar])])
                 draw_text(self.painter, QRectF(left, top, right - left - 1, height), label, ink, 0.5, 10)
 

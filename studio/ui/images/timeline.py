@@ -24,6 +24,8 @@ from studio.workflow.comparison.figures import figures_of
 from studio.workflow.image_options import ImageOptions
 
 _USUAL_ROOM = 420
+_WITH_RECORDING = " below its recording"
+"""A single lane has no room for it."""
 
 
 def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState) -> Picture:
@@ -43,7 +45,7 @@ def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState) 
     def make(width: int, height: float | None) -> Picture:
         is_compact = width < NARROW and not options.rows
         sides = (Side("", replace(shown, devices={device: shown.devices[device] for device in admitted.band_of})),)
-        above = [framing.title_block(title, width)] if options.title else []
+        above = [framing.title_block(title.removesuffix(_WITH_RECORDING * is_compact), width)] if options.title else []
         above += [framing.text_block(figures, " · ", width, theme.now().muted)] if options.figures else []
         above += framing.verdict_blocks(result, width)
         key = lanes_legend(sides) if is_compact else legend.entries(shown, admitted)

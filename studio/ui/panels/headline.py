@@ -51,9 +51,6 @@ class Reference(QWidget):
         super().__init__()
         self._document = document
         self.caption, self.button, self.menu = plain_label(), QToolButton(autoRaise=True), QMenu(self)
-        self.button.setMenu(self.menu)
-        self.button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self.button.setStyleSheet("QToolButton::menu-indicator { image: none; }")
         self.button.setAccessibleName("What changes are told against")
         self.caption.setFont(theme.font(11))
         self.caption.setIndent(5)
@@ -65,7 +62,7 @@ class Reference(QWidget):
         column.addWidget(self.caption)
         column.addWidget(self.button)
         column.addStretch()
-        self.menu.aboutToShow.connect(self._offer)
+        self.button.clicked.connect(self._offer)
 
     def tell(self, against: str, is_preview: bool) -> None:
         self.caption.setText("Preview against" if is_preview else "Change against")
@@ -88,6 +85,7 @@ class Reference(QWidget):
             action.setCheckable(True)
             action.setChecked(name == project.baseline)
             action.triggered.connect(lambda _=False, name=name: edits.set_baseline(document, name))
+        self.menu.popup(self.button.mapToGlobal(self.button.rect().bottomLeft()))
 
 
 class Headline(QWidget):
