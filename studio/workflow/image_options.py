@@ -93,7 +93,9 @@ class ImageOptions:
     dpi: int | None = described(
         None, Count("DPI", "Pixels to the inch in a PNG, which records it.", 2400, 36, blank="to suit the size")
     )
-    text: int | None = described(None, Count("Text (pt)", "The size of the labels, in points.", 48, 4, "to suit the size"))
+    text: int | None = described(
+        None, Count("Text (pt)", "The size of the labels, in points.", 48, 4, "to suit the size")
+    )
     theme: str = described("light", Choice("Theme", "The colours.", {"light": "Light", "dark": "Dark"}))
     range: tuple[float, float] | None = described(None, TimeRange("Range", "The time to show, as in 10ms..25ms."))
     lanes: tuple[str, ...] | None = described(None, Names("Lanes", "The devices to show, as in gpu0,gpu2 or 'rank1*'."))
