@@ -8,6 +8,8 @@ from math import inf
 from studio.engine.layout.ordering import Skeleton
 
 ROUNDS = 3
+SWERVE = 200
+"""A trunk steps aside for a box that is this much wider than the rank above, and not before."""
 
 
 def align(
@@ -24,6 +26,11 @@ def align(
     pulls: dict[int, list[tuple[int, float]]] = {}
     for uppers, lowers in pairwise(rows):
         straight = _straight_steps(shape, uppers, lowers)
+        if (
+            max([widths[each] for each in lowers], default=0)
+            > max([widths[each] for each in uppers], default=0) + SWERVE
+        ):
+            straight = {lower: upper for lower, upper in straight.items() if lower < shape.count}
         for lower in lowers:
             upper = straight.get(lower)
             block[lower] = lower if upper is None else block[upper]

@@ -17,12 +17,16 @@ class Subject:
     graph: Graph
     partition_of: Ints
     time_us: Floats
+    """A constant op has no box, so its time is its first reader's."""
 
     @classmethod
     def of(cls, result: Result, simulated: bool = False) -> "Subject":
-        if simulated:
-            return cls(result, result.graph, result.placement.partition_of, result.op_time_us)
-        return cls(result, result.project.graph, result.source_partition, result.source_time_us)
+        graph, partition_of, time_us = (
+            (result.graph, result.placement.partition_of, result.op_time_us)
+            if simulated
+            else (result.project.graph, result.source_partition, result.source_time_us)
+        )
+        return cls(result, graph, partition_of, np.bincount(dataflow(graph).anchor, time_us, len(graph)).astype(float))
 
     @property
     def is_source(self) -> bool:
@@ -63,7 +67,8 @@ def tensors_entering(graph: Graph, inside: Ints, targets: Ints) -> Ints:
     flow = dataflow(graph)
     read = np.unique(flow.reads.take(targets).items)
     made_outside = (flow.maker[read] != NONE) & ~np.isin(flow.maker[read], inside)
-    return read[made_outside | (graph.tensors.roles[read] == Role.INPUT)]
+    entering: Ints = read[made_outside | (graph.tensors.roles[read] == Role.INPUT)]
+    return entering
 
 
 def tensors_leaving(graph: Graph, inside: Ints, sources: Ints) -> Ints:

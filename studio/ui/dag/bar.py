@@ -1,6 +1,8 @@
 """The slim bar above the graph: grouping, colours, folding, the legend and the search field."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QRectF, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
@@ -9,7 +11,11 @@ from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QSizePolicy, QToolButton, 
 from studio.ui import theme
 from studio.ui.dag.legend import paint_legend
 from studio.ui.dag.scene import Scene
+from studio.ui.dag.state import GraphState
 from studio.ui.text import draw_text, plain_label
+
+if TYPE_CHECKING:
+    from studio.ui.dag.view import DagView
 
 HEIGHT = 22
 
@@ -75,10 +81,34 @@ class Bar(QWidget):
         self._row.addWidget(self.field, 1)
         self._groups = 0
 
-    def add_group(self, *buttons: tuple[str, str, Callable[[], None]], checkable: bool = False) -> None:
+    def offer(self, view: "DagView") -> None:
+        self._add_group(
+            ("Partitions", "Group ops by partition", partial(view.group_by, "partition")),
+            ("Modules", "Group ops by the model's own hierarchy", partial(view.group_by, "module")),
+            checkable=True,
+        )
+        self._add_group(
+            ("Time", "Colour boxes by their time", partial(view.toggle_heat, "time")),
+            ("Memory", "Colour boxes by the bytes of their weights and results", partial(view.toggle_heat, "memory")),
+            checkable=True,
+        )
+        self._add_group(
+            ("Unfold all", "Double-click unfolds one box, with Alt all inside it.", view.unfold_all),
+            ("Reset", "Fold back to how the graph opened", view.reset_folds),
+            ("Fit", "Show the whole graph (Space)", view.fit),
+        )
+
+    def tick(self, state: GraphState) -> None:
+        for title in ("Partitions", "Modules", "Time", "Memory"):
+            self.buttons[title].setChecked(title.lower() in (f"{state.grouping}s", state.heat))
+
+    def _add_group(self, *buttons: tuple[str, str, Callable[[], None]], checkable: bool = False) -> None:
         """Each has a title, a tip and an effect. The Graph menu offers the same to the keyboard."""
         for title, tip, run in buttons:
-            button = QToolButton(autoRaise=True, text=title, toolTip=tip, checkable=checkable)
+            button = QToolButton(autoRaise=True)
+            button.setText(title)
+            button.setToolTip(tip)
+            button.setCheckable(checkable)
             button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             button.clicked.connect(lambda _=False, run=run: run())
             self._row.insertWidget(len(self.buttons) + self._groups, button)

@@ -36,6 +36,15 @@ _KEYS, _MODIFIERS, _BUTTONS = Qt.Key, Qt.KeyboardModifier, Qt.MouseButton
 _ARROWS = {_KEYS.Key_Left: (-1, 0), _KEYS.Key_Right: (1, 0), _KEYS.Key_Up: (0, -1), _KEYS.Key_Down: (0, 1)}
 _ENTER = (_KEYS.Key_Return, _KEYS.Key_Enter)
 
+GESTURES = [
+    ("Double-click, Enter", "Fold or unfold a box"),
+    ("… holding Alt", "With all that is inside"),
+    ("Arrows, Backspace", "Select the next box; the box around"),
+    ("Drag the ground, wheel", "Pan"),
+    ("Space", "Show the whole graph"),
+    ("Enter, Shift+Enter in Find", "Next and previous hit"),
+]
+
 
 class Canvas(QWidget):
     toggled = Signal(object, bool)

@@ -34,7 +34,7 @@ class GraphSite:
     def target_at(self, point: QPoint) -> Target | None:
         scene, place = self._scene(), self._canvas.place_at(QPointF(point))
         if scene is None or place is None:
-            return scene and OntoNothing()
+            return OntoNothing() if scene else None
         target: Target | None
         if scene.diagram.grouping == "module":
             target = None if place.inner else _partition_of(scene, place)

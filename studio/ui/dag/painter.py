@@ -102,7 +102,9 @@ class ScenePainter:
         if zoom < OUTLINE_ZOOM and not arrangement.sideways and min(arrangement.width, arrangement.height) * zoom < 60:
             return
         painter.translate(left, top)
-        color = colors.muted if zoom >= OUTLINE_ZOOM else theme.mixed(colors.muted, colors.paper, 0.45)
+        color = theme.mixed(
+            colors.muted, colors.paper, 0.45 if zoom < OUTLINE_ZOOM else 0.2 * (not arrangement.sideways)
+        )
         all_wires(arrangement).paint(painter, color, zoom, heads=zoom >= OUTLINE_ZOOM)
         shape = arrangement.skeleton
         if shape.ported and zoom >= TEXT_ZOOM and box is self.scene.diagram.root:

@@ -124,38 +124,19 @@ class DagView(QWidget):
         self._follow_document()
 
     def _build(self) -> None:
-        bar = self.bar
-        bar.add_group(
-            ("Partitions", "Group ops by partition", partial(self.group_by, "partition")),
-            ("Modules", "Group ops by the model's own hierarchy", partial(self.group_by, "module")),
-            checkable=True,
-        )
-        bar.add_group(
-            ("Time", "Colour boxes by their time", partial(self.toggle_heat, "time")),
-            ("Memory", "Colour boxes by the bytes of their weights and results", partial(self.toggle_heat, "memory")),
-            checkable=True,
-        )
-        bar.add_group(
-            ("Unfold", "Unfold all. Double-click unfolds one box, with Alt all inside it.", self.unfold_all),
-            ("Fold", "Fold back to how the graph opened", self.reset_folds),
-            ("Fit", "Show the whole graph (Space)", self.fit),
-        )
+        self.bar.offer(self)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(0)
-        column.addWidget(bar)
+        column.addWidget(self.bar)
         column.addWidget(self.canvas, 1)
         self.setFocusProxy(self.canvas)
         self.setMinimumSize(320, 130)
-        self._tick_buttons()
+        self.bar.tick(self.state)
 
     def _refold(self, folds: Folds) -> None:
         self._folds_before_hit = None
         self._change(replace(self.state, folds=folds), afresh=True)
-
-    def _tick_buttons(self) -> None:
-        for title in ("Partitions", "Modules", "Time", "Memory"):
-            self.bar.buttons[title].setChecked(title.lower() in (f"{self.state.grouping}s", self.state.heat))
 
     def _start_afresh(self) -> None:
         self._layouts.cancel()
@@ -185,7 +166,7 @@ class DagView(QWidget):
         if afresh or self.canvas.scene is None:
             state = replace(state, room=Room.of(self.canvas.width(), self.canvas.height()))
         result, before, self.state = self._document.planned, self.canvas.scene, state
-        self._tick_buttons()
+        self.bar.tick(self.state)
         if result and self.isVisible():
             self._request(lambda pause: Scene(result, state, before, pause), partial(self._show, anchor, afresh))
         else:

@@ -4,6 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from studio.ui import theme, timeline
+from studio.ui.dag import canvas
 from studio.ui.shell.catalogue import Listed
 
 Sections = dict[str, list[tuple[str, str]]]
@@ -19,6 +20,7 @@ GESTURES: Sections = {
         ("Ctrl+wheel", "Zoom at the pointer"),
     ],
     "Timeline": timeline.GESTURES,
+    "Graph": canvas.GESTURES,
 }
 
 
