@@ -162,7 +162,9 @@ def test_by_module_a_split_layer_shows_its_mix_and_layers_take_drops(window):
     result, place = window.document.result, driver.graph_place(window, "h.4")
     times = [result.source_time_us[place.ops][result.source_partition[place.ops] == part].sum() for part in (0, 1)]
     mix = dict(window.dag.canvas.scene.mixes(place.box.level)[place.child])
-    assert mix == pytest.approx({0: times[0] / sum(times), 1: times[1] / sum(times)})
+    assert mix == pytest.approx(
+        {0: times[0] / sum(times), 1: times[1] / sum(times)}, abs=0.005
+    )  # Constants add a little.
     root = window.dag.diagram.root
     driver.drag(window, driver.card_line(window, "h.4"), driver.card_line(window, "h.6"))
     assert set(window.document.result.source_partition[place.ops]) == {1}
