@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter, QPixmap
+from PySide6.QtWidgets import QApplication
 
 from benchmarks.graphs import example_project, layered_project
 from benchmarks.harness import Comparison, median_seconds
@@ -14,11 +16,12 @@ from studio.ui import theme
 from studio.ui.timeline.chart import build_chart
 
 FRAME_SECONDS, MOST_SLOWDOWN = 0.016, 3
-ZOOMS = (1.001, 10, 100, 1000)
+ZOOMS = (1.001, 3, 10, 100, 1000)
+_frames = count()
 
 
 def pan_and_zoom():
-    """The slowest of four zoom levels. A rectangle per task draws no labels or ruler."""
+    """The slowest of five zoom levels. A rectangle per task draws no labels or ruler."""
     with _window(layered_project(2_500, microbatches=4)) as window:
         few = _slowest_frame(window.timeline)
         plain = _seconds(partial(_rectangle_per_task, window.timeline))
@@ -56,18 +59,17 @@ def _slowest_frame(view):
 
 
 def _frame(view, zoom):
-    """The start creeps on, so that no frame repeats the last."""
-    limit = view.span.limit
-    length = limit / zoom
-    view.show_span(view.span.showing(limit * 0.3 + view.span.start % length, length))
-    view.repaint()
+    """Each starts somewhere else, so that none can reuse the last one's picture."""
+    limit, place = view.span.limit, 0.3 + 0.02 * (next(_frames) % 19)
+    view.show_span(view.span.showing((limit - limit / zoom) * place, limit / zoom))
+    QApplication.processEvents()
 
 
 def _new_chart(view):
     """Only the timeline hears of it."""
     view.document.snapshot = replace(view.document.snapshot, chart=build_chart(view.document.result))
     view.follow_document()
-    view.repaint()
+    QApplication.processEvents()
 
 
 def _rectangle_per_task(view):

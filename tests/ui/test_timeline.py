@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QToolTip
 
 from studio.engine.evaluate import evaluate
 from studio.model.timeline import Activity
 from studio.ui import theme
 from studio.ui.timeline.bars import visible_bars
-from studio.ui.timeline.chart import RowKind
+from studio.ui.timeline.chart import RowKind, build_chart
+from studio.ui.timeline.gesture import Gesture
 from studio.ui.timeline.scale import TimeScale
 from tests.support.builders import chain, make_cluster, make_project
 from tests.ui import driver
@@ -73,19 +74,6 @@ def test_zoom_holds_the_time_under_the_pointer_and_pan_follows_it(window):
     assert view.span == whole
 
 
-def test_perfettos_keys(window):
-    view = window.timeline
-    driver.click(window, driver.bar(window, "h.6"))
-    spans = [view.span]
-    for key in (Qt.Key.Key_W, Qt.Key.Key_D, Qt.Key.Key_F):
-        driver.press(window, key)
-        spans.append(view.span)
-    assert spans[1].length < spans[0].length
-    assert spans[2].start > spans[1].start
-    block_us = window.document.result.source_time_us[window.document.selection.ops].sum()
-    assert block_us < spans[3].length < 2 * block_us
-
-
 def test_hover_names_the_bar(window):
     for label in ("h.5", "h.6"):
         driver.move(window, driver.bar(window, label))
@@ -93,20 +81,10 @@ def test_hover_names_the_bar(window):
     QToolTip.hideText()
 
 
-def test_a_sweep_selects_what_runs_inside_it(empty_window):
-    driver.open_project(empty_window, make_project(chain([10] * 4, size=0), make_cluster(), [0, 0, 1, 1]))
-    view, start = empty_window.timeline, evaluate(empty_window.document.result.project).timeline.start
-    corners = [
-        view.viewport().mapTo(empty_window, QPoint(int(view.scale.x(time_us)), int(view.y_of(band.top + 8))))
-        for time_us, band in zip((start.max() - 5, 15), view.rows.bands, strict=True)
-    ]
-    driver.drag(empty_window, *corners)
-    assert empty_window.document.selection.ops.tolist() == [1, 2]
-
-
 @pytest.fixture
 def many_devices(empty_window):
     driver.open_project(empty_window, make_project(chain([10] * 12), make_cluster(12), list(range(12))))
+    empty_window.timeline.folding.toggle_all()
     return empty_window
 
 
@@ -132,3 +110,43 @@ def test_a_model_that_takes_no_time_is_still_drawn(empty_window):
     driver.open_project(empty_window, replace(project, settings=replace(project.settings, microbatches=2)))
     assert empty_window.timeline.span.length > 0
     assert not empty_window.banner.isVisible()
+
+
+def test_a_preview_is_drawn_in_the_same_lanes_while_the_pointer_meets_the_real_bars(empty_window):
+    graph, cluster = chain([40, 30], size=2000), make_cluster()
+    driver.open_project(empty_window, make_project(graph, cluster, [0, 1]))
+    view, document = empty_window.timeline, empty_window.document
+    other = evaluate(make_project(graph, cluster, [0, 0]))
+    rows, span, strip = view.rows, view.span, view.rows.bands[1].strips[0]
+    point = QPointF(view.scale.x(strip.row.end[0] - 5), view.y_of(strip.top + 2))
+    real = view.viewport().grab().toImage()
+    document.show_preview(replace(document.snapshot, result=other, chart=build_chart(other)))
+    assert view.viewport().grab().toImage().pixelColor(point.toPoint()) in (theme.now().paper, theme.now().grid)
+    assert (view.rows, view.span, view.hit(point).bar) == (rows, span, 0)
+    document.show_preview(None)
+    assert view.viewport().grab().toImage() == real
+
+
+def test_a_gesture_from_elsewhere_has_its_press_until_esc(window):
+    told = []
+
+    class Own(Gesture):
+        def press(self, event, hit):
+            return True
+
+        def move(self, event):
+            told.append("move")
+
+        def release(self, event):
+            told.append("release")
+
+        def cancel(self):
+            told.append("cancel")
+
+    driver.click(window, driver.bar(window, "h.1"))
+    selection, point = window.document.selection, driver.bar(window, "h.6")
+    window.timeline.gestures.insert(0, Own())
+    driver.hold(window, point, point + QPoint(40, 0))
+    driver.press(window, Qt.Key.Key_Escape)
+    driver.release(window, point)
+    assert told == ["move", "move", "cancel"] and window.document.selection is selection

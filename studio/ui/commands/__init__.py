@@ -46,6 +46,6 @@ def for_selection(window: "MainWindow") -> list[Entry]:
     if window.document.is_trace:
         return [*tracing.for_selection(window), None, explaining.why(window)]
     if window.document.selection.device >= 0:
-        return [*devices.for_chosen(window, " Device"), None, *editing.moves(window)]
+        return [*timeline.for_lanes(window), None, *devices.for_chosen(window, " Device"), None, *editing.moves(window)]
     along = [None, *scheduling.for_task(window.document)] if window.document.selection.task >= 0 else []
     return [*editing.moves(window), *along, None, *partitioning.for_selection(window), None, explaining.why(window)]

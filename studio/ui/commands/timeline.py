@@ -22,19 +22,15 @@ def entries(window: "MainWindow") -> list[Entry]:
     def has_span(document: Document) -> bool:
         return has_ops(document) or measuring.area is not None
 
-    def mark(is_lasting: bool) -> None:
-        measuring.mark(is_lasting)
-        view.setFocus()  # For Delete.
-
     return [
         Command("&Search Tasks", view.start_search),
         Command("&Next Match", partial(search.step, 1), "F3"),
         Command("Pre&vious Match", partial(search.step, -1), "Shift+F3"),
         None,
         Command("A&rea from the Selection", measuring.widen_to_area, "R", has_ops),
-        Command("&Mark the Span for Now", partial(mark, False), "M", has_span),
-        Command("Mark the Span to &Keep", partial(mark, True), "Shift+M", has_span),
-        Command("&Go to the Next Mark", lambda: (measuring.choose_next(), view.setFocus()), "N"),
+        Command("&Mark the Span for Now", partial(measuring.mark, False), "M", has_span),
+        Command("Mark the Span to &Keep", partial(measuring.mark, True), "Shift+M", has_span),
+        Command("&Go to the Next Mark", measuring.choose_next, "N"),
         Command("Remove All Marks", measuring.remove_marks),
         None,
         Command("F&ind a Lane…", partial(_find_lane, view), "Ctrl+P"),

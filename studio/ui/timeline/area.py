@@ -1,7 +1,7 @@
 """A stretch of time on some streams, and what runs in it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,12 +23,12 @@ class Area:
     """It covers only rows of a trace's recording, and so its tasks are the recording's."""
 
     @classmethod
-    def over(cls, chart: Chart, strips: Iterable[tuple[Band, Strip]], one_us: float, other_us: float) -> "Area":
-        """A folded device's strip stands for all its streams."""
+    def over(cls, chart: Chart, strips: Iterable[tuple[Band, Strip]]) -> "Area":
+        """For the whole time. A folded device's strip stands for all its streams."""
         rows = [(band.device, row) for band, strip in strips for row in _rows_under(chart, band, strip)]
         streams = frozenset((device, row.stream) for device, row in rows)
         is_recorded = bool(rows) and all(row.is_reference for _, row in rows)
-        return cls(min(one_us, other_us), max(one_us, other_us), streams, is_recorded)
+        return cls(0.0, chart.end_us, streams, is_recorded)
 
     @classmethod
     def around(cls, chart: Chart, tasks: Ints) -> "Area":
@@ -41,9 +41,10 @@ class Area:
     def length_us(self) -> float:
         return self.end_us - self.start_us
 
+    def between(self, one_us: float, other_us: float) -> "Area":
+        return replace(self, start_us=min(one_us, other_us), end_us=max(one_us, other_us))
+
     def covers(self, band: Band, strip: Strip) -> bool:
-        if band.is_folded:
-            return any(device == band.device for device, _ in self.streams)
         return (band.device, strip.row.stream) in self.streams and (strip.row.is_reference or not self.is_recorded)
 
     def result(self, chart: Chart) -> Result:

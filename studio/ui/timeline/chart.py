@@ -42,7 +42,7 @@ class Chart:
     def bottleneck_us(self) -> float:
         return self.result.bottleneck_us
 
-    def id_of(self, device: int) -> str:
+    def id_of(self, device: int) -> int:
         return self.result.project.cluster.devices[device].id
 
     def name_of(self, device: int) -> str:

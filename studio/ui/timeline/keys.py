@@ -55,7 +55,8 @@ class Keys(QObject):
         elif kind in _KEY_EVENTS and isinstance(event, QKeyEvent) and view.chart:
             if watched is view:
                 return self._steer(event) or self._override(event)
-            return (bool(self._held) or view.pointer.at is not None) and self._steer(event)
+            is_wanted = bool(self._held) or (view.pointer.at is not None and not _takes_text(watched))
+            return is_wanted and self._steer(event)
         return False
 
     def advance(self, seconds: float) -> None:
@@ -66,7 +67,7 @@ class Keys(QObject):
             view.zoom(ZOOM_PER_SECOND ** (zoom * seconds))
 
     def _listen_to(self, focus: QWidget | None) -> None:
-        if focus and focus is not self._view and not _takes_text(focus) and focus.window() is self._view.window():
+        if focus and focus is not self._view and focus.window() is self._view.window():
             focus.installEventFilter(self)
 
     def _steer(self, event: QKeyEvent) -> bool:
@@ -123,7 +124,7 @@ class Keys(QObject):
         return None
 
 
-def _takes_text(widget: QWidget) -> bool:
+def _takes_text(widget: QObject) -> bool:
     if isinstance(widget, QLineEdit | QTextEdit | QPlainTextEdit | QAbstractSpinBox):
         return not widget.isReadOnly()
-    return widget.testAttribute(Qt.WidgetAttribute.WA_InputMethodEnabled)
+    return isinstance(widget, QWidget) and widget.testAttribute(Qt.WidgetAttribute.WA_InputMethodEnabled)

@@ -30,7 +30,7 @@ def find_tasks(chart: Chart, query: str) -> Matches:
     rows, found = {}, np.zeros(len(wanted), bool)
     for row in (row for own in chart.devices.values() for row in own if row.has_tasks and not row.is_reference):
         if (kept := wanted[row.first]).any():
-            rows[row] = row.where(kept)
+            rows[row] = row.part(kept)
             found[rows[row].first] = True
     tasks = np.flatnonzero(found)
     tasks = tasks[chart.result.timeline.start[tasks].argsort(kind="stable")]

@@ -50,6 +50,7 @@ class Measuring(QObject):
         self._view, self._document = view, view.document
         self._whole: Selection | None = None
         self._owner: tuple[Selection, Result | None] | None = None
+        self._document.changed.connect(self._follow_selection)
         self._document.selection_changed.connect(self._follow_selection)
         self.marks_changed.connect(view.viewport().update)
 
@@ -72,7 +73,7 @@ class Measuring(QObject):
         """Every lane that the filter leaves."""
         chart, rows = self._view.chart, self._view.rows
         if chart and rows:
-            area = Area.over(chart, ((band, s) for band in rows.bands for s in band.strips), 0.0, chart.end_us)
+            area = Area.over(chart, ((band, s) for band in rows.bands for s in band.strips))
             is_all = not (rows.lanes.filter or chart.trace)  # Then also the ops that have no task.
             self.select_area(area, Selection(np.arange(len(self._document.marks))) if is_all else None)
 
@@ -107,6 +108,8 @@ class Measuring(QObject):
 
     def choose(self, mark: Mark | None) -> None:
         self.chosen = mark
+        if mark:
+            self._view.setFocus()  # For Delete.
         self.marks_changed.emit()
 
     def choose_next(self) -> None:

@@ -60,8 +60,9 @@ class MemoryTrack:
         left, right = scale.x(max(scale.start, 0.0)), scale.x(min(scale.end, self.end_us))
         edges = left + np.arange(max(int(np.ceil(round((right - left) * density, 6))), 1) + 1) / density
         moments = np.minimum(scale.start + (edges - scale.left) * scale.us_per_pixel, self.end_us)
-        first = np.maximum(np.searchsorted(self.live.times, moments[:-1], "right") - 1, 0)
-        last = np.maximum(np.searchsorted(self.live.times, moments[1:]) - 1, first)
+        steps = np.maximum(self.live.times.searchsorted(moments, "right") - 1, 0)
+        first = steps[:-1]
+        last = np.maximum(steps[1:] - (self.live.times[steps[1:]] == moments[1:]), first)
 
         def extreme(pick: np.ufunc, curve: Ints) -> Ints:
             found: Ints = pick(pick.reduceat(curve[: last[-1] + 1], first), curve[last])

@@ -33,8 +33,9 @@ def paint_memory(
     columns = track.columns(scale, density)
 
     def fill(level: Ints, color: QColor) -> None:
-        begins = np.flatnonzero(np.diff(level, prepend=-1))
-        left, heights = columns.left[begins], level[begins].astype(np.float64) * per_byte
+        pixels = np.round(level * (per_byte * density))  # Columns that would look alike are drawn as one.
+        begins = np.flatnonzero(np.concatenate(([True], pixels[1:] != pixels[:-1])))
+        left, heights = columns.left[begins], pixels[begins] / density
         painter.setBrush(color)
         draw(left, np.append(left[1:], columns.right[-1]) - left, box.bottom() - heights, heights)
 

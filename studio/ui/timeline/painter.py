@@ -84,7 +84,11 @@ class TimelinePainter:
 
     def strip_box(self, strip: Strip, start_us: float, end_us: float) -> QRectF:
         """As far as it is in sight."""
-        left, right = (self.scale.x(min(max(at, self.scale.start), self.scale.end)) for at in (start_us, end_us))
+        scale = self.scale
+        left, right = (
+            scale.x(min(max(start_us, scale.start), scale.end)),
+            scale.x(min(max(end_us, scale.start), scale.end)),
+        )
         upper, lower = self.in_sight(strip.top, strip.height - 1)
         return QRectF(left, upper, right - left, lower - upper)
 

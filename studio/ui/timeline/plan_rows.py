@@ -38,10 +38,11 @@ def plan_rows(result: Result, devices: Sequence[int], colors: Ints, coloring: Co
     for kind, begins in runs.items():
         first, last = own[begins], own[np.concatenate((begins[1:], begins[:1]))]
         shades = np.full(len(first), NEUTRAL_COLOR) if coloring in BY_OP else color[first]
-        columns, parts = (start[first], end[last], lane[first], lane[last], shades), first.searchsorted(cuts).tolist()
+        whole = Row(kind, kind.value, start[first], end[last], lane[first], lane[last], shades, stream=slots[COMPUTE])
+        parts = first.searchsorted(cuts).tolist()
         for device in devices:
-            part = slice(*parts[device * len(slots) + COMPUTE :][:2])
-            rows[device].append(Row(kind, kind.value, *(column[part] for column in columns), stream=slots[COMPUTE]))
+            at = device * len(slots) + COMPUTE
+            rows[device].append(whole.part(slice(parts[at], parts[at + 1])))
     for device in devices:
         for slot, name in enumerate(slots):
             part = slice(cuts[device * len(slots) + slot], cuts[device * len(slots) + slot + 1])

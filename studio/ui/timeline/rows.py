@@ -58,9 +58,9 @@ class Row:
         busy: Floats = self.busy_before[last] + begun
         return busy
 
-    def where(self, kept: Flags) -> "Row":
-        columns = (column[kept] for column in (self.start, self.end, self.first, self.last, self.color))
-        return Row(self.kind, self.caption, *columns, is_reference=self.is_reference, stream=self.stream)
+    def part(self, kept: Flags | slice) -> "Row":
+        times, tasks = (self.start[kept], self.end[kept]), (self.first[kept], self.last[kept])
+        return Row(self.kind, self.caption, *times, *tasks, self.color[kept], self.is_reference, self.stream)
 
     def edge_near(self, time_us: float) -> float:
         """The nearest start or end of a bar; infinite if there is none."""

@@ -15,14 +15,14 @@ class Lanes:
 
     fold_all: bool | None = None
     """None folds them if there are many and they do not fit."""
-    folded: frozenset[str] = frozenset()
-    unfolded: frozenset[str] = frozenset()
+    folded: frozenset[int] = frozenset()
+    unfolded: frozenset[int] = frozenset()
     """These two are the exceptions to `fold_all`."""
-    pinned: frozenset[str] = frozenset()
+    pinned: frozenset[int] = frozenset()
     filter: str = ""
     """Terms parted by commas: part of the name of a device or a stream, a device's number, or a range such as 8-15."""
 
-    def with_fold(self, device: str, folded: bool) -> "Lanes":
+    def with_fold(self, device: int, folded: bool) -> "Lanes":
         if folded:
             return replace(self, folded=self.folded | {device}, unfolded=self.unfolded - {device})
         return replace(self, folded=self.folded - {device}, unfolded=self.unfolded | {device})
@@ -30,7 +30,7 @@ class Lanes:
     def with_all_folded(self, folded: bool) -> "Lanes":
         return replace(self, fold_all=folded, folded=frozenset(), unfolded=frozenset())
 
-    def admits_device(self, device: str, name: str) -> bool:
+    def admits_device(self, device: int, name: str) -> bool:
         terms = self._terms()
         return not terms or device in self.pinned or any(_names(term, name.casefold()) for term in terms)
 

@@ -1,6 +1,5 @@
 """The gestures that make an area, move its edges and choose a mark."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,8 +34,10 @@ def _snapped(view: "TimelineView", x: float, strips: list[tuple[Band, Strip]], e
     return time_us
 
 
-def _strips(view: "TimelineView") -> list[tuple[Band, Strip]]:
-    return [(band, strip) for band in (view.rows.bands if view.rows else ()) for strip in band.strips]
+def _strips(view: "TimelineView", area: Area | None = None) -> list[tuple[Band, Strip]]:
+    """All, or those of the area."""
+    bands = view.rows.bands if view.rows else ()
+    return [(band, strip) for band in bands for strip in band.strips if area is None or area.covers(band, strip)]
 
 
 class _Drafting(Gesture):
@@ -58,7 +59,10 @@ class Sweep(_Drafting):
 
     def press(self, event: QMouseEvent, hit: Hit) -> bool:
         self._pressed = point = event.position()
-        self._from_us, self._from_y = self._view.scale.time(point.x()), self._view.layout_y(point.y())
+        self._from_us, self._from_y = (
+            max(self._view.scale.time(point.x()), self._view.span.start),
+            self._view.layout_y(point.y()),
+        )
         return is_left(event)
 
     def move(self, event: QMouseEvent) -> None:
@@ -73,10 +77,11 @@ class Sweep(_Drafting):
                 (band, strip) for band, strip in strips if strip.top <= bottom and strip.top + strip.height > top
             ]
             strips = touched or [(band, s) for band, s in strips if band.top <= bottom and band.top + band.height > top]
-        edges = (_snapped(view, x, strips, event) for x in (view.scale.x(self._from_us), point.x()))
-        first, second = edges
-        is_in_sight = view.span.start <= self._from_us <= view.span.end
-        self._show(Area.over(view.chart, strips, first if is_in_sight else max(self._from_us, 0.0), second))
+        area, first = Area.over(view.chart, strips), self._from_us
+        covered = _strips(view, area)
+        if view.span.start <= first <= view.span.end:
+            first = _snapped(view, view.scale.x(first), covered, event)
+        self._show(area.between(first, _snapped(view, point.x(), covered, event)))
 
     def release(self, event: QMouseEvent) -> None:
         view, area, adds = self._view, self._measuring.draft, event.modifiers() & ADDING_KEYS
@@ -104,9 +109,8 @@ class AreaEdge(_Drafting):
 
     def move(self, event: QMouseEvent) -> None:
         if area := self._measuring.area:
-            strips = [(band, strip) for band, strip in _strips(self._view) if area.covers(band, strip)]
-            start, end = sorted((self._fixed_us, _snapped(self._view, event.position().x(), strips, event)))
-            self._show(replace(area, start_us=start, end_us=end))
+            moved_us = _snapped(self._view, event.position().x(), _strips(self._view, area), event)
+            self._show(area.between(self._fixed_us, moved_us))
 
     def release(self, event: QMouseEvent) -> None:
         area = self._measuring.draft

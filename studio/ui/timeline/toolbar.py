@@ -26,7 +26,8 @@ class Toolbar(QWidget):
         tip = "Names of devices or streams, numbers and ranges, parted by commas: 0, 8-15, send  (Ctrl+Shift+F)"
         self.filter = Field(view, "Filter lanes", tip, 110)
         self.overview, self.search = Overview(view), SearchField(view)
-        self.coloring = QComboBox(focusPolicy=Qt.FocusPolicy.TabFocus, font=theme.font(11))
+        self.coloring = QComboBox()
+        _make_quiet(self.coloring)
         self.coloring.setAccessibleName("Colour by")
         self.coloring.setToolTip(tooltip("What the colours mean; the legend is below the lanes  (Ctrl+Shift+C)"))
         self.coloring.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
@@ -50,7 +51,8 @@ class Toolbar(QWidget):
         self.search.found.connect(view.viewport().update)
 
     def add_action(self, action: QAction) -> QToolButton:
-        button = QToolButton(autoRaise=True, focusPolicy=Qt.FocusPolicy.TabFocus, font=theme.font(11))
+        button = QToolButton(autoRaise=True)
+        _make_quiet(button)
         button.setDefaultAction(action)
         self._buttons.addWidget(button)
         return button
@@ -73,3 +75,9 @@ class Toolbar(QWidget):
         with QPainter(self) as painter:
             for y in (0, HEIGHT - 1):
                 painter.fillRect(0, y, self.width(), 1, theme.now().grid)
+
+
+def _make_quiet(control: QWidget) -> None:
+    """A click on it leaves the keys with the lanes."""
+    control.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    control.setFont(theme.font(11))
