@@ -13,6 +13,10 @@ from studio.model import kinds
 Attributes = Mapping[str, Any]
 
 _SIZED_BY_CONTENTS = {"NonZero", "Unique", "Compress"}
+_EVALUATED = (kinds.ELEMENTWISE | kinds.COPIES | kinds.GATHERS | kinds.REDUCTIONS | kinds.VIEWS).union(
+    _SIZED_BY_CONTENTS, ("CumSum", "EyeLike", "MatMul", "ReverseSequence", "Scatter", "TopK")
+)
+"""Their work is bounded by their tensors. With other kinds, an attribute can ask for any amount."""
 
 
 def _divide(left: Array, right: Array) -> Any:
@@ -84,7 +88,7 @@ def fold(
             result = _with_numpy(node, arrays, attributes, outputs[0].shape or ())
             if result is not None:
                 return [outputs[0].holding(result)]
-            if _could_be_a_shape(node, outputs):
+            if node.op_type in _EVALUATED and _could_be_a_shape(node, outputs):
                 results = _with_evaluator(node, arrays, opsets)
                 return [output.holding(result) for output, result in zip(outputs, results, strict=True)]
     except Exception:  # The evaluator raises anything at all; the contents then just stay unknown.
