@@ -2,7 +2,7 @@ import pytest
 from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QToolTip
 
 from studio.ui import theme
 from studio.ui.panels.summary import SummaryPanel
@@ -220,3 +220,10 @@ def test_the_lanes_follow_the_theme(small):
     with theme.using(theme.DARK):
         image = small.timeline.viewport().grab().toImage()
     assert image.pixelColor(small.timeline.viewport().mapFrom(small, at(small, 83, 0))) == theme.DARK.paper
+
+
+def test_a_legend_that_is_cut_short_is_listed_in_its_tooltip(wide):
+    for aside in (0, 5):
+        driver.move(wide, driver.below_lanes(wide) + QPoint(aside, 0))
+    assert "p24" in QToolTip.text()
+    QToolTip.hideText()

@@ -1,5 +1,6 @@
 """The colour of each bar, as a number: a partition's palette index, or one of the negative codes here."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -75,10 +76,22 @@ def op_kinds(result: Result) -> Labels:
     return Labels(merged.codes[codes[result.origin]], merged.names)
 
 
+def _families(result: Result) -> Labels:
+    """As `op_kinds`, but kernels that differ only in namespaces, template arguments or parameters are one."""
+    kinds = op_kinds(result)
+    if not is_trace(result.project):
+        return kinds
+    plain = (
+        re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0].rpartition("::")[2] for name in kinds.names
+    )
+    merged = Labels.of(short.strip() or name for short, name in zip(plain, kinds.names, strict=True))
+    return Labels(merged.codes[kinds.codes], merged.names)
+
+
 def kind_colors(result: Result) -> dict[str, int]:
     """For the kinds with the most compute time, the longest first. Their order among the kinds decides the colours,
     so that an edit seldom changes them."""
-    tasks, labels = result.timeline.tasks, op_kinds(result)
+    tasks, labels = result.timeline.tasks, _families(result)
     times = np.bincount(labels.codes[tasks.op], tasks.duration * (tasks.activity == Activity.COMPUTE))
     longest = [code for code in (-times).argsort(kind="stable")[: len(_KIND_PALETTE)].tolist() if times[code]]
     return {labels.names[code]: _KIND_PALETTE[sorted(longest).index(code)] for code in longest}
@@ -105,7 +118,7 @@ def task_colors(result: Result, coloring: Coloring, by_kind: dict[str, int]) -> 
     elif coloring == "activity":
         colors = np.full(len(ops), KERNEL_COLOR)
     elif coloring == "kind":
-        labels = op_kinds(result)
+        labels = _families(result)
         colors = ints(by_kind.get(name, NEUTRAL_COLOR) for name in labels.names)[labels.codes[ops]]
     else:
         palette = np.array([partition.color for partition in result.project.plan.partitions])

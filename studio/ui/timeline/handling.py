@@ -10,7 +10,7 @@ from studio.ui import facts
 from studio.ui.drag import Grip
 from studio.ui.selection import Selection
 from studio.ui.text import facts_html
-from studio.ui.timeline import overlays
+from studio.ui.timeline import legend, overlays
 from studio.ui.timeline.gesture import Gesture, Hit, Hover
 from studio.ui.timeline.painter import TimelinePainter
 
@@ -119,3 +119,18 @@ class Pick(Gesture):
     def paint(self, lanes: TimelinePainter) -> None:
         if self._hit.strip and self._hit.bar != NONE and not lanes.preview:
             overlays.hovered_bar(lanes, self._hit.strip, self._hit.bar)
+
+
+class LegendTip(Gesture):
+    """The whole legend, where one line cannot hold it."""
+
+    def __init__(self, view: "TimelineView") -> None:
+        self._view = view
+
+    def hover(self, point: QPointF, hit: Hit) -> Hover | None:
+        view = self._view
+        if view.chart is None or point.y() < view.lanes_bottom:
+            return None
+        entries = legend.entries(view.chart, view.rows)
+        is_cut = len(legend.wrapped(entries, view.viewport().width() - 16, 2)) > 1
+        return Hover(tip=legend.as_html(entries)) if is_cut else None

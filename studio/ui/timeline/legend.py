@@ -1,6 +1,6 @@
 """What the timeline's colours mean."""
 
-import re
+from html import escape
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainter
@@ -18,7 +18,7 @@ from studio.ui.timeline.memory_painter import part_colors
 LINE_HEIGHT = 20
 _SWATCH, _GAP, _LONGEST_NAME = 11, 14, 220
 
-_LONGEST_KIND = 24
+_LONGEST_KIND, _MOST_LISTED = 30, 30
 
 Entry = tuple[str, QColor | None]
 
@@ -62,9 +62,7 @@ def _kind_entries(chart: Chart) -> list[Entry]:
 
 
 def _brief(name: str) -> str:
-    """A kernel's name without its namespaces, template arguments and parameters."""
-    short = re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0].rpartition("::")[2] or name
-    return short if len(short) <= _LONGEST_KIND else f"{short[: _LONGEST_KIND - 9]}…{short[-8:]}"
+    return name if len(name) <= _LONGEST_KIND else f"{name[: _LONGEST_KIND - 9]}…{name[-8:]}"
 
 
 def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
@@ -94,6 +92,15 @@ def _memory_entries(chart: Chart, layout: Layout) -> list[Entry]:
     held = zip(*((own.weight_bytes, own.optimizer_bytes, chart.result.is_training, 1) for own in figures), strict=True)
     parts = [(name, color) for name, color, sizes in zip(PARTS, part_colors(), held, strict=True) if any(sizes)]
     return [("Memory:", None), *parts]
+
+
+def as_html(items: list[Entry]) -> str:
+    lines = (
+        f'<span style="color:{color.name()}">■</span> {escape(name)}' if color else f"<b>{escape(name)}</b>"
+        for name, color in items[:_MOST_LISTED]
+    )
+    more = [f"and {len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED else []
+    return f'<qt><p style="white-space:pre">{"<br>".join([*lines, *more])}</p></qt>'
 
 
 def _width(entry: Entry) -> float:

@@ -18,7 +18,7 @@ from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.drop_site import TimelineDropSite
 from studio.ui.timeline.folding import Folding
 from studio.ui.timeline.gesture import Gesture, Hit
-from studio.ui.timeline.handling import Pan, Pick, Scrub
+from studio.ui.timeline.handling import LegendTip, Pan, Pick, Scrub
 from studio.ui.timeline.keys import Keys
 from studio.ui.timeline.layout import RULER_HEIGHT, Layout, lay_out
 from studio.ui.timeline.measuring import Measuring
@@ -57,6 +57,7 @@ class TimelineView(QAbstractScrollArea):
             self.folding,
             AreaEdge(self),
             MarkTag(self),
+            LegendTip(self),
             Scrub(self),
             pick,
             Sweep(self),
