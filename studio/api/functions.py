@@ -17,6 +17,7 @@ from studio.model.project import Settings
 from studio.model.recipe import OverlapOptions
 from studio.model.scale import Scale
 from studio.workflow.exports import IMAGE_SUFFIXES, export_file, export_pieces, suffix_of
+from studio.workflow.image_options import ImageOptions
 from studio.workflow.opening import Request, assemble, gather
 from studio.workflow.sizing import MAX_DIM
 
@@ -86,11 +87,11 @@ def evaluate(project: Project, /, **settings: Value) -> Result:
 def export(result: Result | Project, path: File, /, *, pieces: bool = False, **options: Value) -> None:
     """Write what the suffix of `path` names, as `--export` does; or with `pieces`, a folder as `--split` does.
 
-    The keywords are `module_root`, and the command line's options for images. Only an image loads Qt.
+    The keywords are `module_root`, and the `--image-` options, as in `size="column"`. Only an image loads Qt.
     """
     evaluated = result._result if isinstance(result, Result) else evaluation.evaluate(result._opened.project)
     module_root, target = str(options.pop("module_root", None) or ""), Path(_name(path))
-    sorted_into(options)
+    image = ImageOptions(**sorted_into(options, ImageOptions)[0])
     notes: list[str] = []
     if pieces:
         export_pieces(evaluated, target, notes)
@@ -100,7 +101,7 @@ def export(result: Result | Project, path: File, /, *, pieces: bool = False, **o
         offscreen_application()
         from studio.ui.images import export_image
 
-        export_image(evaluated, target)
+        notes += export_image(evaluated, target, image)
     else:
         export_file(evaluated, target, notes, module_root)
     _warn(notes)

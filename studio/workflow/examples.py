@@ -46,4 +46,9 @@ EXAMPLES = {
             settings={"train": True, "pipeline": "1f1b", "microbatches": 8},
         ),
     ),
+    "Traces of a slow DDP job": Example(
+        "Replay and what-ifs, on synthetic traces",
+        "Its traces are synthetic. Switch Replay on, then try a what-if or Sweep Bucket Size.",
+        Request(files=[str(_FOLDER / "synthetic-ddp")]),
+    ),
 }
