@@ -10,20 +10,31 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from PySide6.QtCore import QEventLoop, QPoint, Qt, qInstallMessageHandler
+import numpy as np
+from PySide6.QtCore import QEvent, QEventLoop, QPoint, QPointF, Qt, qInstallMessageHandler
+from PySide6.QtGui import QMouseEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from benchmarks.graphs import example_project
+from benchmarks.graphs import example_project, layered_project
 from benchmarks.harness import Comparison
 from studio.engine.edit.moves import OntoDevice, move
 from studio.engine.evaluate import evaluate
+from studio.engine.outline import layers
 from studio.ui.app import application
-from studio.ui.timeline.chart import RowKind
+from studio.ui.drag import move_selection
+from studio.ui.interpreter import share_interpreter
+from studio.ui.selection import Selection
 from studio.ui.window import MainWindow
 from studio.workflow.opening import Opened
 
-DROP_SECONDS, WINDOW_SECONDS, EXAMPLE_SECONDS = 0.050, 2.0, 5.0
+WINDOW_SECONDS, EXAMPLE_SECONDS = 2.0, 3.0
+MOVES = 12
+EDITED = (
+    ("GPT-2", example_project, 0.016),
+    ("10,000 ops", partial(layered_project, 10_000), 0.033),
+    ("100,000 ops", partial(layered_project, 100_000), 0.150),
+)
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
 # The real entry point, which prints a word when the window is first painted, and another with the example in it.
@@ -45,32 +56,67 @@ main()
 """
 
 
+def edit_to_frame():
+    """Twelve blocks in turn go to the next device but one, as from the menu, so that nothing is worked out ahead.
+
+    The baseline is the engine's share of that.
+    """
+    for name, make, most_seconds in EDITED:
+        project = make()
+        edits, engine = [], []
+        with _window(project) as window:
+            for ops, target in _moves(window):
+                edit = partial(move_selection, window.document, target)
+                edits.append(_seconds(edit, partial(_settle, window)))
+                engine.append(_seconds(partial(_moved_and_evaluated, project, ops, target)))
+        what = f"edit to painted frame, {name}"
+        yield Comparison(what, median(edits), "the move and evaluate alone", median(engine), most_seconds=most_seconds)
+
+
 def drop_to_frame():
-    """Each GPT-2 block in turn goes to the next device but one. The baseline is the engine's share of that."""
-    project = example_project()
-    drops, engine = [], []
-    with _window(project) as window:
-        handle, view = window.windowHandle(), window.timeline
-        for block in range(12):
-            device, start = _layer_bar(view, f"h.{block}")
-            target = (device + 2) % len(view.rows.bands)
-            end = view.viewport().mapTo(window, QPoint(20, int(view.y_of(view.rows.bands[target].top + 10))))
-            QTest.mousePress(handle, LEFT, PLAIN, view.viewport().mapTo(window, start))
-            QTest.mouseMove(handle, end)
-            _settle(window)
-            ops = window.document.selection.ops
-            drops.append(_seconds(partial(QTest.mouseRelease, handle, LEFT, PLAIN, end), partial(_settle, window)))
-            assert window.document.modified
-            engine.append(_seconds(lambda: evaluate(move(project, ops, OntoDevice(target)).project)))  # noqa: B023
-            window.document.undo()
-            _settle(window)
-    yield Comparison(
-        "drop on GPT-2, release to painted frame",
-        median(drops),
-        "the move and evaluate alone",
-        median(engine),
-        most_seconds=DROP_SECONDS,
-    )
+    """The same moves with the mouse. The baseline is the time from picking a block up until every badge is there."""
+    for name, make, most_seconds, count in (
+        (*EDITED[0], MOVES),
+        ("100,000 ops on 64 devices", _on_64_devices, 0.150, 3),
+    ):
+        drops, badges = [], []
+        with _window(make()) as window:
+            handle, view = window.windowHandle(), window.timeline
+            for _, target in _moves(window, count):
+                QTest.mousePress(handle, LEFT, PLAIN, window.status.geometry().center())
+                view.verticalScrollBar().setValue(view.rows.bands[target.device].top - 100)
+                lane = dict(view.drops.drop_targets())[target]
+                end = view.viewport().mapTo(window, QPoint(lane.left() - 20, lane.center().y()))
+                moved = QMouseEvent(QEvent.Type.MouseMove, end, QPointF(window.mapToGlobal(end)), LEFT, LEFT, PLAIN)
+                pick_up = partial(window.dragging.begin, moved)
+                badges.append(_seconds(pick_up, partial(_settle, window)))
+                drops.append(_seconds(partial(QTest.mouseRelease, handle, LEFT, PLAIN, end), partial(_settle, window)))
+        what = f"previewed drop to painted frame, {name}"
+        yield Comparison(what, median(drops), "all badges in sight", median(badges), most_seconds=most_seconds)
+
+
+def _on_64_devices():
+    return layered_project(100_000, "64xA100-80GB")
+
+
+def _moves(window, count=MOVES):
+    """Selects each block and offers a move for it, which must be made, and is then undone."""
+    document = window.document
+    result, blocks = document.result, layers(document.result.project.graph)
+    numbered = [code for code, name in enumerate(blocks.names) if name.rpartition(".")[2].isdigit()]
+    for code in numbered[:: max(len(numbered) // count, 1)][:count]:
+        ops = np.flatnonzero(blocks.codes == code)
+        home = result.placement.partitions[result.source_partition[ops[-1]]].devices[0]
+        document.select(Selection(ops))
+        _settle(window, wholly=True)
+        yield ops, OntoDevice((home + 2) % len(result.devices))
+        assert document.modified
+        document.undo()
+        _settle(window)
+
+
+def _moved_and_evaluated(project, ops, target):
+    evaluate(move(project, ops, target).project)
 
 
 def start_up():
@@ -87,8 +133,8 @@ def start_up():
 def _window(project):
     application("offscreen")
     qInstallMessageHandler(lambda *_: None)  # The offscreen platform lists what it cannot do.
-    gc.disable()  # As in the application.
     window = MainWindow()
+    collector = share_interpreter(window.document)
     window.resize(1920, 1080)
     window.show()
     window.document.open("Opening", lambda: Opened(project))
@@ -97,12 +143,18 @@ def _window(project):
         yield window
     finally:
         window.close_without_asking()
+        collector.deleteLater()
         gc.enable()
 
 
-def _settle(window):
-    """Until the workers have answered and the views have painted it."""
-    while window.document.running or window.dragging.previewing:
+def _settle(window, wholly=False):
+    """Until the workers have answered and the views have painted it; `wholly`, the export check that follows too."""
+    while (
+        window.document.running
+        or window.dragging.previewing
+        or window.dag.busy
+        or (wholly and window.readiness.worker.busy)
+    ):
         QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
     for _ in range(2):  # A layout that the first pass does may ask for a paint.
         QApplication.processEvents()
@@ -113,19 +165,6 @@ def _seconds(*steps):
     for step in steps:
         step()
     return perf_counter() - started
-
-
-def _layer_bar(view, label):
-    """Its device, and the middle of its longest bar."""
-    _, device, x, y = max(
-        (end - start, band.device, view.scale.x((start + end) / 2), view.y_of(strip.top + strip.height / 2))
-        for band in view.rows.bands
-        for strip in band.strips
-        if strip.row.kind is RowKind.LAYERS
-        for bar, (start, end) in enumerate(zip(strip.row.start, strip.row.end, strict=True))
-        if view.chart.labels(strip.row, bar)[0] == label
-    )
-    return device, QPoint(int(x), int(y))
 
 
 def _start(cache):

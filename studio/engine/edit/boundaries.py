@@ -121,9 +121,10 @@ def _followers(project: Project, moved: Flags, giver: int) -> Flags:
     """In a graph that brings its own backward pass, the rest of each layer whose forward ops have all left."""
     flow, codes = dataflow(project.graph), layers(project.graph).codes
     held, forward = flow.placed & (project.plan.assignment == giver), flow.passes[0].ops
-    if not (rest := held & ~forward).any():
-        return rest
-    return rest & np.isin(codes, np.setdiff1d(codes[moved], codes[held & forward & ~moved]))
+    rest: Flags = held & ~forward
+    if rest.any():
+        rest &= np.isin(codes, np.setdiff1d(codes[moved], codes[held & forward & ~moved]))
+    return rest
 
 
 def step_boundary(project: Project, stage: int, forwards: bool, by_op: bool = False) -> Move:

@@ -1,7 +1,7 @@
 """The badges that tell, on each target of a view, what dropping there would give."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from PySide6.QtCore import QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QRegion
@@ -33,12 +33,11 @@ class Badge:
 
 def badge_for(target: Target, area: QRect, verdict: Verdict, now_us: float, is_best: bool) -> Badge | None:
     """At the right of the area, in the fullest wording that fits."""
-    colors = theme.now()
-    fitting = (each for each in _wordings(verdict, now_us, is_best) if _width(each) <= area.width() - MARGIN)
-    words = next(fitting, None)
-    if words is None or area.height() < HEIGHT // 2:
+    colors, height = theme.now(), min(HEIGHT, area.height())
+    words, width = _fitting(verdict, now_us, is_best, area.width() - MARGIN, colors)
+    if not words or height < PIXELS:
         return None
-    box = QRect(area.right() - MARGIN - _width(words) + 1, _top(target, area), _width(words), HEIGHT)
+    box = QRect(area.right() - MARGIN - width + 1, _top(target, area), width, height)
     accent = colors.bad if verdict.fault else colors.good if is_best else None
     fill = theme.mixed(colors.paper, accent, 0.12) if accent else colors.paper
     return Badge(target, box, words, accent or colors.border, fill)
@@ -47,14 +46,19 @@ def badge_for(target: Target, area: QRect, verdict: Verdict, now_us: float, is_b
 def _top(target: Target, area: QRect) -> int:
     """In the middle of a row, on top of a card if there is room, and else at the foot, where it hides least."""
     if area.height() < 2 * HEIGHT:
-        return area.top() + (area.height() - HEIGHT) // 2
+        return area.top() + max(area.height() - HEIGHT, 0) // 2
     if isinstance(target, OntoPartition) and area.top() > HEIGHT:
         return area.top() - HEIGHT - 1
     return area.bottom() - HEIGHT - MARGIN
 
 
-def _wordings(verdict: Verdict, now_us: float, is_best: bool) -> list[Words]:
-    colors = theme.now()
+@lru_cache(maxsize=1024)
+def _fitting(verdict: Verdict, now_us: float, is_best: bool, room: int, colors: theme.Theme) -> tuple[Words, int]:
+    choices = ((words, _width(words)) for words in _wordings(verdict, now_us, is_best, colors))
+    return next((choice for choice in choices if choice[1] <= room), ((), 0))
+
+
+def _wordings(verdict: Verdict, now_us: float, is_best: bool, colors: theme.Theme) -> list[Words]:
     fault: Words = ((f"✕ {verdict.fault}", colors.bad),)
     cross: Words = (("✕", colors.bad),)
     if verdict.step_us is None:
@@ -83,25 +87,23 @@ def _width(words: Words) -> int:
 class BadgeLayer(QWidget):
     """It lies over a view's viewport, as its sibling, so that scrolling does not carry it off."""
 
-    def __init__(self, viewport: QWidget, find: Callable[[], list[Badge]]) -> None:
+    def __init__(self, viewport: QWidget) -> None:
         super().__init__(viewport.parentWidget())
         self.badges: list[Badge] = []
-        self._viewport, self._find = viewport, find
+        self._viewport = viewport
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.hide()
 
-    def refresh(self) -> None:
+    def present(self, badges: list[Badge]) -> None:
         """Only what differs is painted again, since the view below has to paint that too."""
-        before, self.badges = self.badges, self._find()
+        before, self.badges = self.badges, badges
         self.setGeometry(self._viewport.geometry())
         if self.isHidden():
             self.show()
             self.raise_()
         region = QRegion()
-        for these, those in ((before, self.badges), (self.badges, before)):
-            for badge in these:
-                if badge not in those:
-                    region += badge.box
+        for box, _ in {(badge.box, badge.text) for badge in before} ^ {(each.box, each.text) for each in self.badges}:
+            region += box
         self.update(region)
 
     def clear(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, QPoint, QRect, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
@@ -12,7 +11,7 @@ from studio.engine.edit.boundaries import Cut
 from studio.engine.edit.moves import OntoPartition, Target
 from studio.model.recipe import HandMove
 from studio.ui.document import Document
-from studio.ui.drag.badges import Badge, BadgeLayer, badge_for
+from studio.ui.drag.badges import BadgeLayer, badge_for
 from studio.ui.drag.forecast import Forecast
 from studio.ui.drag.forecaster import Forecaster
 from studio.ui.drag.hint import Hint
@@ -45,6 +44,7 @@ class Dragging(QObject):
         self._document, self._window = document, window
         self._forecaster = Forecaster(self)
         self._aim: Aim | None = None
+        self._targets: dict[DropSite, list[tuple[Target, QRect]]] = {}
         self._above: QWidget | None = None
         self._shown: Forecast | None = None
         self._pointer, self._exactly = QPoint(), False
@@ -155,7 +155,7 @@ class Dragging(QObject):
         """A pointer that rests at the edge of a view scrolls it; one that passes on its way to another does not."""
         for site in self._open_sites():
             site.scroll_towards(site.viewport().mapFromGlobal(self._pointer))
-        self._follow(self._pointer, self._exactly)
+        self._follow(self._pointer, self._exactly, unless_same=True)
         self._rest.start(SCROLL_EVERY_MS)
 
     def _open_sites(self) -> list[DropSite]:
@@ -179,17 +179,21 @@ class Dragging(QObject):
             if area.intersects(whole)
         ]
 
-    def _follow(self, pointer: QPoint, exactly: bool) -> None:
+    def _follow(self, pointer: QPoint, exactly: bool, unless_same: bool = False) -> None:
         if (pointer - self._pointer).manhattanLength() > 2 or not self._rest.isActive():
             self._rest.start(SCROLL_AFTER_MS)
+        was = self._pointer, self.proposal, self._targets
         self._pointer, self._exactly = pointer, exactly
         self.proposal = proposal = self._proposal_here()
+        self._targets = {site: self._targets_of(site) for site in self._open_sites()}
+        if unless_same and was == (pointer, proposal, self._targets):
+            return
         for site in self.sites:
             site.show_target(*((None, False) if isinstance(proposal, HandMove | Cut) else (proposal, True)))
         distances = [
             ((site.viewport().mapToGlobal(area.center()) - pointer).manhattanLength(), target)
-            for site in self._open_sites()
-            for target, area in self._targets_of(site)
+            for site, targets in self._targets.items()
+            for target, area in targets
         ]
         self._forecaster.want(proposal, (target for _, target in sorted(distances, key=lambda pair: pair[0])))
         self._show()
@@ -207,10 +211,12 @@ class Dragging(QObject):
             advice.append(f"{document.stoppable} is running. Dropping stops it; Esc lets it go on.")
         self.hint.tell(label_of(before.result, document.selection.ops, proposal), before.result, found, advice)
         self.hint.follow(self._pointer, self._above)
-        for site in self._open_sites():
+        verdicts, best, now_us = self._forecaster.verdicts, self._forecaster.best(), before.result.timeline.makespan
+        for site, targets in self._targets.items():
+            badges = (badge_for(it, area, verdicts[it], now_us, it in best) for it, area in targets if it in verdicts)
             if site not in self.layers:
-                self.layers[site] = BadgeLayer(site.viewport(), partial(self._badges_of, site))
-            self.layers[site].refresh()
+                self.layers[site] = BadgeLayer(site.viewport())
+            self.layers[site].present([badge for badge in badges if badge])
 
     def _preview(self, found: Forecast | None) -> None:
         if found is self._shown:
@@ -224,16 +230,6 @@ class Dragging(QObject):
         if slot != self.slot:
             self.slot = slot
             self.slot_changed.emit()
-
-    def _badges_of(self, site: DropSite) -> list[Badge]:
-        forecaster = self._forecaster
-        now_us, best = forecaster.before.result.timeline.makespan if forecaster.before else 0.0, forecaster.best()
-        badges = (
-            badge_for(target, area, forecaster.verdicts[target], now_us, target in best)
-            for target, area in self._targets_of(site)
-            if target in forecaster.verdicts
-        )
-        return [badge for badge in badges if badge]
 
 
 def _application() -> QObject:

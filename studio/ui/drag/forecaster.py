@@ -10,6 +10,7 @@ from studio.ui.drag.forecast import Forecast, Verdict, forecast
 from studio.ui.drag.proposals import Proposal
 from studio.ui.selection import Selection
 from studio.ui.worker import Worker
+from studio.workflow.comparison.figures import NOTICEABLE_CHANGE
 
 MAX_TARGETS = 192
 """Of those in sight, the nearest so many get a badge."""
@@ -45,14 +46,18 @@ class Forecaster(QObject):
         self._ask()
 
     def best(self) -> set[Proposal]:
-        """The sound drops in sight with the shortest step, once all are known, unless that is all of them."""
+        """Once all in sight are known: of the sound drops with about the shortest step, those with least memory.
+
+        None is best if all are about the same.
+        """
         if any(each not in self.verdicts for each in self._in_sight):
             return set()
         moves = {each: it for each in self._in_sight if (it := self.verdicts[each]).step_us is not None}
         steps = {each: verdict.step_us or 0.0 for each, verdict in moves.items() if verdict.is_sound}
-        least = min(steps.values(), default=0.0)
-        best = {each for each, step_us in steps.items() if step_us <= least * (1 + 1e-9)}
-        return best if len(best) < len(moves) else set()
+        enough = min(steps.values(), default=0.0) * (1 + NOTICEABLE_CHANGE)
+        quick = {each: moves[each].memory_bytes for each, step_us in steps.items() if step_us <= enough}
+        least = min(quick.values(), default=0)
+        return {each for each, size in quick.items() if size == least} if len(quick) < len(moves) else set()
 
     def _ask(self) -> None:
         if self.worker.busy or self.before is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QApplication
@@ -9,7 +10,7 @@ from PySide6.QtWidgets import QApplication
 from studio.model.arrays import NONE
 from studio.ui.document import Document
 from studio.ui.drag.dragging import Dragging
-from studio.ui.selection import Selection
+from studio.ui.selection import Selection, all_marked
 
 ADDING_KEYS = Qt.KeyboardModifier.ControlModifier
 
@@ -32,7 +33,7 @@ class Grip:
         held = document.selection
         if event.modifiers() & ADDING_KEYS:
             document.select(document.selection.toggled(hit))
-        elif held.covers(hit) and len(held.ops) > len(hit.ops) and held.partition == held.device == held.task == NONE:
+        elif held.partition == held.device == held.task == NONE and self._is_part_of_more(hit):
             self._on_click = lambda: document.select(hit)
         else:
             document.select(hit)
@@ -41,7 +42,7 @@ class Grip:
         """A context menu acts on what is under it, or on the selection if that is part of it."""
         selection = self._document.selection
         if hit and (
-            not selection.covers(hit)
+            not self._is_selected(hit)
             or selection.task != NONE
             or NONE not in (hit.partition, selection.device)
             or hit.device != NONE
@@ -62,3 +63,11 @@ class Grip:
         on_click, self._pressed_at, self._on_click = self._on_click, None, None
         if on_click:
             on_click()
+
+    def _is_part_of_more(self, hit: Selection) -> bool:
+        return self._is_selected(hit) and len(np.setdiff1d(self._document.selection.ops, hit.ops)) > 0
+
+    def _is_selected(self, hit: Selection) -> bool:
+        """Views differ in whether a layer includes its constant ops, so those do not count."""
+        result = self._document.result
+        return result is not None and all_marked(result.project.graph, hit.ops, self._document.marks)
