@@ -74,18 +74,18 @@ LIGHT, DARK = (
 )
 THEMES = {theme.name: theme for theme in (LIGHT, DARK)}
 
-# Mid tones that differ in lightness as well as hue, after Okabe and Ito's and Tol's schemes.
+# Mid tones after Okabe and Ito's scheme, nudged until each pair stays apart under all kinds of colour blindness.
 _PARTITIONS = (
-    "#4a98dc",
-    "#eea320",
-    "#2fb08a",
-    "#d587b5",
-    "#e5753a",
-    "#7ccbf0",
-    "#bdb63a",
-    "#9a8ce0",
-    "#b08a68",
-    "#8fa3ad",
+    "#468ac8",
+    "#eca01a",
+    "#31b189",
+    "#d88bb7",
+    "#e4763a",
+    "#7dccf0",
+    "#cfcc5b",
+    "#a59cfd",
+    "#a27f5c",
+    "#72838a",
 )
 
 

@@ -148,7 +148,7 @@ class MainWindow(QMainWindow):
 
     def _build_views(self) -> None:
         self.banner, self.headline = Banner(), Headline(self.document)
-        self.timeline = TimelineView(self.document, self.dragging)
+        self.timeline: TimelineView = TimelineView(self.document, self.dragging)
         self.handles = BoundaryHandles(self.timeline, self.dragging)
         self.panels = {panel: panel.make(self) for panel in PANELS}
         self.dag, self.tree, self.log = self.panel(DagView), self.panel(PlanTree), self.panel(PartitionLog)

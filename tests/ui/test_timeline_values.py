@@ -137,6 +137,6 @@ def test_keyed_colours_stay_apart_for_colour_blind_eyes(chart, colors):
         return np.array([116 * y, 500 * (x - y), 200 * (y - z)])
 
     with theme.using(colors):
-        for key in (PHASE_COLORS, SOURCE_COLORS, build_chart(chart.result, "kind").kinds):
+        for key in (dict(enumerate(range(10))), PHASE_COLORS, SOURCE_COLORS, build_chart(chart.result, "kind").kinds):
             pairs = combinations(key.values(), 2)
             assert min(np.linalg.norm(lab(a, eye) - lab(b, eye)) for a, b in pairs for eye in VISIONS) > 14

@@ -23,7 +23,6 @@ TRANSFER_COLOR, COLLECTIVE_COLOR, ALL_TO_ALL_COLOR, NEUTRAL_COLOR, _FIRST_PHASE_
 PHASE_COLORS = {phase: _FIRST_PHASE_COLOR - phase for phase in Phase}
 _PHASE_PALETTE, _KIND_PALETTE = (0, 1, 8, 5), (0, 1, 5, 4, 3, 8)
 SOURCE_COLORS = dict(zip(TimeSource, (0, 5, 8, 1, 4), strict=True))
-"""Each of these three is a part of the palette whose colours stay apart under all kinds of colour blindness."""
 PALE = 2**20
 """Added to a palette index for a paler shade, by which a microbatch's forward pass differs from its backward one."""
 WAITING_COLOR, COPY_COLOR, HOST_COLOR, DELAY_COLOR = range(-20, -24, -1)
