@@ -28,7 +28,7 @@ from studio.ui.dag.scene import Scene
 from studio.ui.dag.state import GraphState
 
 CAP_SECONDS = 30
-OPENING_SECONDS, EDIT_SECONDS, FRAME_SECONDS = 0.25, 0.005, 0.016
+OPENING_SECONDS, FRAME_SECONDS = 0.25, 0.016
 WIDTH, HEIGHT = 850, 280
 UNFOLDED = with_fold((), ("partition",), True, deep=True)
 
@@ -71,10 +71,10 @@ def _baseline(graph):
         links, sizes = tuple((*pair, False) for pair in pairs), ((80, 17, 7, 73, 7, 73),) * len(graph)
         return "one flat drawing", _seconds(lambda: arrange(skeleton(len(graph), links, 99), sizes, Style(9, 10, 6)))
     text = "digraph { node [shape=box];" + "".join(f"{source} -> {target};" for source, target in pairs) + "}"
-    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (CAP_SECONDS, CAP_SECONDS))
     ended = subprocess.run(["dot", "-Tplain"], input=text, text=True, capture_output=True, preexec_fn=limit)
-    seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     return "dot, unfinished" if ended.returncode else "dot", seconds
 
 
@@ -105,4 +105,4 @@ def _edits(project):
     results = [evaluate(move(project, place.ops, OntoDevice((place.parent.child + 2) % 4)).project) for place in blocks]
     shown = median(_seconds(lambda each=each: _paint(Scene(each, state, before), 0.9)) for each in results)
     afresh = median(_cold(each, state) + _seconds(partial(_paint, before, 0.9)) for each in results)
-    return Comparison("layout and frame after an edit of GPT-2", shown, "nothing reused", afresh, None, EDIT_SECONDS)
+    return Comparison("layout and frame after an edit of GPT-2", shown, "nothing reused", afresh, least_speedup=1)

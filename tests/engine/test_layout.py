@@ -59,6 +59,14 @@ def within(inner, outer):
     )
 
 
+def steps_of(route):
+    return list(pairwise((route.upper, *route.bends, route.lower)))
+
+
+def line_of(drawn, route):
+    return [point for step in steps_of(route) for point in drawn.steps[step]]
+
+
 def check_arrangement(drawn):
     rects, along = drawn.rects, 0 if drawn.sideways else 1
     assert all(apart(*pair) for pair in combinations(rects, 2))
@@ -68,10 +76,10 @@ def check_arrangement(drawn):
             assert within(spanned(*stretch), (0, 0, drawn.width, drawn.height))
             assert all(apart(spanned(*stretch), rect) for rect in rects if rect[2])
     for route in drawn.skeleton.routes.values():
-        line, upper, lower = drawn.line(route), rects[route.upper], rects[route.lower]
+        line, upper, lower = line_of(drawn, route), rects[route.upper], rects[route.lower]
         assert within((*line[0], 0, 0), upper) and line[0][along] == pytest.approx(upper[along] + upper[along + 2])
         assert within((*line[-1], 0, 0), lower) and line[-1][along] == pytest.approx(lower[along])
-        for one, other in pairwise(drawn.steps_of(route)):
+        for one, other in pairwise(steps_of(route)):
             assert drawn.steps[one][-1] == pytest.approx(drawn.steps[other][0])
 
 
@@ -127,7 +135,7 @@ def test_past_the_budget_long_edges_are_still_drawn(monkeypatch):
     links = tuple((source, target, False) for source, target in combinations(range(21), 2))
     drawn = arrange(shape := skeleton.__wrapped__(21, links, 4), (POINT,) * 21, Style(9, 10, 6))
     assert len(shape.rank) <= 21 + 20
-    assert all(drawn.line(shape.routes[link[:2]]) for link in links)
+    assert all(line_of(drawn, shape.routes[link[:2]]) for link in links)
 
 
 def tangled_project(seed):

@@ -190,6 +190,12 @@ def test_hundreds_of_partitions_open_as_legible_cards_and_the_minimap_travels(em
     assert in_sight(window, view.diagram.top[0])
 
 
+def test_a_tangle_of_partitions_opens_on_a_card(empty_window, gpt2):
+    assignment = np.random.default_rng(0).integers(0, 60, len(gpt2.graph))
+    driver.open_project(empty_window, make_project(gpt2.graph, make_cluster(1), assignment, [[0]] * 60))
+    assert any(in_sight(empty_window, place) for place in empty_window.dag.diagram.top)
+
+
 def test_panning_cannot_lose_the_diagram(window):
     start = window.dag.viewport().mapTo(window, QPoint(3, 3))
     for _ in range(3):

@@ -44,12 +44,6 @@ class Arrangement:
     steps: dict[Pair, tuple[Point, ...]]
     """Between vertices. Two points that share neither x nor y are joined by an S along the flow."""
 
-    def steps_of(self, route: Route) -> list[Pair]:
-        return list(pairwise((route.upper, *route.bends, route.lower)))
-
-    def line(self, route: Route) -> list[Point]:
-        return [point for step in self.steps_of(route) for point in self.steps[step]]
-
     def ends(self, route: Route) -> tuple[Point, Point]:
         second, last_but_one = (route.bends[0], route.bends[-1]) if route.bends else (route.lower, route.upper)
         return self.steps[route.upper, second][0], self.steps[last_but_one, route.lower][-1]

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 def entries(window: "MainWindow") -> list[Entry]:
     view = window.dag
-    window.closing.connect(view.cancel)
 
     def command(
         title: str,

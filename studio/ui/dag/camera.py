@@ -1,12 +1,14 @@
 """Which part of a diagram a widget shows, and how large."""
 
 from dataclasses import dataclass, field
+from math import floor
 
 from PySide6.QtCore import QPointF, QRectF, QSizeF
 
 from studio.engine.layout.nesting import LEGIBLE_ZOOM
 
-MOST_FITTED_ZOOM, MOST_ZOOM = 1.25, 4.0
+LEAST_FITTED_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM = 0.75, 1.25, 4.0
+ZOOM_STEPS = 32
 KEPT_IN_SIGHT = 60
 """Pixels of the diagram that no pan can take out of the view."""
 SPARE = 12
@@ -64,8 +66,10 @@ class Camera:
     def fit(self, legibly: bool) -> None:
         """What does not fit legibly keeps the part that was in sight."""
         self.zoom = min(self.whole_zoom, MOST_FITTED_ZOOM)
-        if legibly and self.zoom < LEGIBLE_ZOOM - 0.08:
+        if legibly and self.zoom < LEAST_FITTED_ZOOM:
             self.zoom = min(max(self.size.height() / self.bounds.height(), LEGIBLE_ZOOM), 0.9)
+        if self.zoom >= LEAST_FITTED_ZOOM:  # Few sizes: most edits then change none, and Qt has the glyphs ready.
+            self.zoom = floor(self.zoom * ZOOM_STEPS + 1e-6) / ZOOM_STEPS
         bounds, seen = self.bounds, self.seen
         across, down = seen.width() - bounds.width(), seen.height() - bounds.height()
         self.corner = QPointF(

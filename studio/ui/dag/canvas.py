@@ -19,7 +19,7 @@ from studio.engine.layout.folds import Key
 from studio.engine.layout.levels import Kind
 from studio.engine.layout.nesting import CHEVRON, TITLE_HEIGHT
 from studio.ui import facts, theme
-from studio.ui.dag.camera import Camera
+from studio.ui.dag.camera import LEAST_FITTED_ZOOM, Camera
 from studio.ui.dag.captions import paint_trail, trail
 from studio.ui.dag.emphasis import Emphasis
 from studio.ui.dag.labels import edge_tip
@@ -76,7 +76,10 @@ class Canvas(QWidget):
 
     def fit(self, legibly: bool = False) -> None:
         self.camera.fit(legibly)
-        self.follows = legibly or self.camera.zoom >= 0.74  # Or the next edit would zoom in again.
+        boxes = [QRectF(*place.rect) for place in self.scene.diagram.top] if self.scene else []
+        if boxes and not any(map(self.camera.seen.intersects, boxes)):  # A tangle has only edges in its corner.
+            self.camera.centre(min(boxes, key=QRectF.left))
+        self.follows = legibly or self.camera.zoom >= LEAST_FITTED_ZOOM  # Or the next edit would zoom in again.
         self.refresh()
 
     def zoom(self, factor: float, around: QPointF | None = None) -> None:

@@ -9,10 +9,10 @@ from studio.engine.dataflow import dataflow
 from studio.engine.edit.moves import Target
 from studio.engine.layout.levels import Level
 from studio.engine.layout.nesting import Box
-from studio.engine.layout.ordering import Route
 from studio.model.arrays import NONE, Flags, Ints
 from studio.model.graph import Graph
 from studio.ui.dag.scene import sums
+from studio.ui.dag.wires import Wires
 
 MOST_LIT = 2000
 """A selection with more dependencies than this across its border lights none."""
@@ -25,7 +25,7 @@ class Chosen:
     graph: Graph
     flags: Flags
     _shares: dict[Level, list[float]] = field(default_factory=dict)
-    _routes: dict[Level, list[Route]] = field(default_factory=dict)
+    _wires: dict[Box, Wires | None] = field(default_factory=dict)
 
     def shares(self, level: Level) -> list[float]:
         """How much of each child is chosen."""
@@ -36,18 +36,19 @@ class Chosen:
             ]
         return self._shares[level]
 
-    def routes(self, box: Box) -> list[Route]:
-        """Those that carry something into or out of the chosen ops."""
+    def wires(self, box: Box) -> Wires | None:
+        """The edges that carry something into or out of the chosen ops."""
         level, routes = box.level, box.arrangement.skeleton.routes
-        if level not in self._routes:
+        if box not in self._wires:
             source, target = (level.owners(ends) for ends in self._border)
             back, way_in = self.graph.phases[self._border[0]] > 0, len(level)
             here = source != target
             source = np.where(source == NONE, way_in + back, source)[here]
             target = np.where(target == NONE, way_in + 1 - back, target)[here]
             pairs = set(zip(source.tolist(), target.tolist(), strict=True))
-            self._routes[level] = [route for pair in pairs if (route := routes.get(pair) or routes.get(pair[::-1]))]
-        return self._routes[level]
+            lit = [route for pair in pairs if (route := routes.get(pair) or routes.get(pair[::-1]))]
+            self._wires[box] = Wires.of(box.arrangement, lit) if lit else None
+        return self._wires[box]
 
     @cached_property
     def _border(self) -> tuple[Ints, Ints]:

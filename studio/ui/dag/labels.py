@@ -1,6 +1,7 @@
 """What edges carry, in words: beside them, and in their tooltips."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from math import hypot
 
@@ -32,9 +33,9 @@ def crossing_labels(scene: Scene, visible: QRectF) -> Iterator[tuple[QRectF, str
     """
     arrangement = scene.diagram.root.arrangement
     taken: list[QRectF] = []
-    for route in sorted(arrangement.skeleton.routes.values(), key=lambda route: len(route.bends)):
-        x, y = _label_point(arrangement, route)
-        if not visible.adjusted(-40, -LINE, 40, LINE).contains(x, y):
+    left, top, right, bottom = visible.left() - 40, visible.top() - LINE, visible.right() + 40, visible.bottom() + LINE
+    for route, (x, y) in _label_points(arrangement):
+        if not (left < x < right and top < y < bottom):
             continue
         for source, target, gradient in route.links:
             if crossing := scene.crossings.get((source, target)):
@@ -50,6 +51,12 @@ def crossing_labels(scene: Scene, visible: QRectF) -> Iterator[tuple[QRectF, str
                         taken.append(moved)
                         yield moved, text, (source, target) in scene.edges_at_fault
                         break
+
+
+@lru_cache(maxsize=8)
+def _label_points(arrangement: Arrangement) -> list[tuple[Route, Point]]:
+    routes = sorted(arrangement.skeleton.routes.values(), key=lambda route: len(route.bends))
+    return [(route, _label_point(arrangement, route)) for route in routes]
 
 
 def _label_point(arrangement: Arrangement, route: Route) -> Point:

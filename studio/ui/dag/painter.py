@@ -111,8 +111,8 @@ class ScenePainter:
             for port in (shape.count - 2, shape.count - 1):
                 if shape.above[port] or shape.below[port]:
                     painter.drawEllipse(QPointF(*arrangement.rects[port][:2]), 2.5, 2.5)
-        if may_light and self.emphasis.marked and zoom >= OUTLINE_ZOOM and (lit := self.emphasis.marked.routes(box)):
-            Wires.of(arrangement, lit).paint(painter, colors.accent, zoom, 1.5)
+        if may_light and self.emphasis.marked and zoom >= OUTLINE_ZOOM and (lit := self.emphasis.marked.wires(box)):
+            lit.paint(painter, colors.accent, zoom, 1.5)
         if arrangement.sideways and (bad := self.scene.edges_at_fault):
             routes = [route for route in shape.routes.values() if any(link[:2] in bad for link in route.links)]
             Wires.of(arrangement, routes).paint(painter, colors.bad, zoom, 2)

@@ -23,6 +23,7 @@ from studio.ui.dag.scene import Scene
 from studio.ui.dag.search import Search
 from studio.ui.dag.state import GraphState, Heat
 from studio.ui.dag.steadiness import hold_still, show_ops
+from studio.ui.dag.wires import all_wires
 from studio.ui.document import Document
 from studio.ui.drag import Dragging
 from studio.ui.selection import Selection
@@ -116,10 +117,6 @@ class DagView(QWidget):
             self._folds_before_hit = None
             self._reveal(lambda scene: scene.subject.standing_for(ops), self.state.folds)
 
-    def cancel(self) -> None:
-        self._layouts.cancel()
-        self.search.errands.cancel()
-
     def showEvent(self, event: QShowEvent) -> None:
         self._follow_document()
 
@@ -195,7 +192,12 @@ class DagView(QWidget):
             self._request(work, done)
 
     def _request(self, work: Callable[[Pause], Scene], done: Callable[[Scene], None]) -> None:
-        self._layouts.run(work, done, PATIENCE_SECONDS)
+        def with_wires(pause: Pause) -> Scene:
+            scene = work(pause)
+            all_wires(scene.diagram.root.arrangement)  # No bound holds the number of partitions.
+            return scene
+
+        self._layouts.run(with_wires, done, PATIENCE_SECONDS)
         if self._layouts.busy and not self._slow.isActive():
             self._slow.start()
 
