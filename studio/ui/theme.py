@@ -125,7 +125,7 @@ def translucent(color: QColor, opacity: float) -> QColor:
 
 def readable_on(fill: QColor) -> QColor:
     brightness = 0.299 * fill.red() + 0.587 * fill.green() + 0.114 * fill.blue()
-    return LIGHT.ink if brightness > 120 else LIGHT.paper
+    return LIGHT.ink if brightness > (120 if now() is LIGHT else 140) else LIGHT.paper
 
 
 def partition_color(index: int, tint: float = 0.0) -> QColor:
