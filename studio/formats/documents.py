@@ -43,7 +43,7 @@ def _stated_format(file: InputFile) -> str | None:
     if leading := _LEADING_FORMAT.match(file.head):
         return leading[1]
     found = _DECLARED_FORMAT.search(file.head)
-    if file.head.lstrip().startswith("{") and (found or re.search(r'"(ops|tensors|partitions|curves)"\s*:', file.head)):
+    if file.head.lstrip().startswith("{"):
         try:  # With its keys in another order, a project shows the formats of its parts first.
             stated = msgspec.json.decode(file.text, type=_Header).format
             return stated if stated.startswith("studio-") else None

@@ -12,8 +12,9 @@ from msgspec import Meta, Struct
 
 from studio.formats.bundle import Bundle
 from studio.formats.chrome_trace.writing import FORMAT, VERSION
-from studio.formats.documents import check_header, convert, parse_json
+from studio.formats.documents import check_header, convert
 from studio.formats.files import InputFile, read_file
+from studio.formats.json_text import parse_json
 from studio.formats.named_devices import named_cluster
 from studio.formats.ranks import Report, ranks_bundle
 from studio.model import kinds

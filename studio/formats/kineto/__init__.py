@@ -1,9 +1,7 @@
 """PyTorch profiler (Kineto) traces, one file for each rank."""
 
-import gc
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from studio.formats.bundle import Bundle
@@ -34,21 +32,8 @@ def refuse_host_trace(paths: Sequence[Path], notes: list[str], report: Report) -
     )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Searching the growing heap of records for cycles would take as long as all the reading."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def read(paths: Sequence[Path], notes: list[str], report: Report) -> Bundle:
-    traces = []
+    traces, first_note = [], len(notes)
     for position, path in enumerate(paths):
 
         def report_file(share: float, status: str, done: int = position) -> None:
@@ -59,6 +44,8 @@ def read(paths: Sequence[Path], notes: list[str], report: Report) -> Bundle:
             traces.append(collect(path, own_notes, report_file))
         notes += (f"{path.name}: {note}" for note in own_notes)
     working = [trace for trace in traces if trace.work]
+    if not working and notes[first_note:]:
+        raise InputError(f"{paths[0]}: no device work (no kernels or copies) could be read. {notes[first_note]}")
     if not working:
         raise InputError(
             f"{paths[0]}: this trace has no device work (no kernels or copies), so it was recorded on the CPU only. "

@@ -1,6 +1,7 @@
 """From a file's events to the few that a replay needs."""
 
 import sys
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ class _Place(msgspec.Struct, gc=False):
     wait_on_cuda_event_record_corr_id: int | None = None
 
 
-_PLACE = msgspec.json.Decoder(_Place)
+_PLACE = msgspec.json.Decoder(_Place, strict=False)
 
 
 def collect(path: Path, notes: list[str], report: Report) -> RankTrace:
@@ -150,12 +151,16 @@ def _arguments(event: Event) -> dict[str, Any]:
 
 
 def _count(value: Any) -> int | None:
+    if isinstance(value, str | float):  # Tools that rewrite JSON may turn 8 into "8" or 8.0.
+        with suppress(msgspec.ValidationError):
+            value = msgspec.convert(value, int, strict=False)
     return value if isinstance(value, int) and 0 <= value < 2**62 else None
 
 
 def _message(arguments: dict[str, Any]) -> Message:
     sizes = (
-        vocabulary.byte_count([arguments.get(f"{side} msg nelems")], arguments.get("dtype")) for side in ("In", "Out")
+        vocabulary.byte_count([_count(arguments.get(f"{side} msg nelems"))], arguments.get("dtype"))
+        for side in ("In", "Out")
     )
     size = max((size for size in sizes if size is not None), default=None)
     group = f"{arguments.get('Process Group Name', '')} {arguments.get('Process Group Ranks', '')}".strip()

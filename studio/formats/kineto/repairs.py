@@ -3,9 +3,11 @@
 import json
 import re
 
-# A quote ends a string only if JSON's punctuation goes on plausibly after it.
+# A quote ends a string only if JSON's punctuation goes on plausibly after it. One that never ends takes all the rest,
+# or the search would start again at each later quote.
 _STRING_OR_BARE_WORD = re.compile(
-    r'"(?P<text>(?:\\"|.)*?)"(?=\s*(?::|,\s*(?:["\[{]|-?\d+\s*[,\]])|[}\]]\s*(?:[,}\]]|\Z)))'
+    r'"(?P<text>(?>\\\\|\\"(?!\s*,\s*"\w)|.)*?)'
+    r'(?:"(?=\s*(?::|,\s*(?:["\[{]|-?\d+\s*[,\]])|[}\]]\s*(?:[,}\]]|\Z)))|\Z)'
     r"|\b(?:N/A|NaN|nan|inf|Infinity)\b",
     re.DOTALL,
 )

@@ -1,23 +1,26 @@
 """The events of a trace, a megabyte at a time, so that the file is never in memory as a whole."""
 
+import codecs
 import os
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from studio.formats.files import GZIP_MAGIC
+from studio.formats.files import GZIP_MAGIC, check_packing, declared_encoding
 from studio.formats.kineto.repairs import repaired
 from studio.formats.ranks import Report
 from studio.model.errors import InputError, counted
 
 CHUNK_BYTES = 2**20
-MAX_UNBROKEN_BYTES = 2**28
+MAX_UNBROKEN_BYTES = 2**25
 """Of a header, or of text in which no event ends."""
 
+_UNBROKEN_MIB = MAX_UNBROKEN_BYTES // 2**20
 _ARRAY_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}(\s*,\s*)\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp|id)"')
 _ARRAY_END = re.compile(rb'\}(\s*,?\s*\])\s*(?:,\s*"|\}\s*$|,?\s*$)')
@@ -37,7 +40,7 @@ class Event(msgspec.Struct, gc=False):
     args: msgspec.Raw = _ABSENT
 
 
-_EVENTS = msgspec.json.Decoder(list[Event])
+_EVENTS = msgspec.json.Decoder(list[Event], strict=False)
 BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -47,10 +50,10 @@ class EventStream:
         """All but the events. Some of it may follow them, so it is complete only once they are read."""
         self._path, self._report = path, report
         self._repaired = self._lost = 0
-        self._is_cut_off = False
+        self._is_cut_off = self._lost_header = False
 
     def batches(self) -> Iterator[list[Event]]:
-        chunks = self._chunks()
+        chunks = _as_utf8(self._chunks())
         text = self._after_header(chunks)
         for chunk in chunks:
             # The last chunk is held back, as what follows the events may look like one.
@@ -58,7 +61,9 @@ class EventStream:
                 yield self._decode(text[: cut.start(1)])
                 text = text[cut.end(1) :]
             elif len(text) > MAX_UNBROKEN_BYTES:
-                raise InputError("its 'traceEvents' are not a list of events.")
+                raise InputError(
+                    f"its 'traceEvents' are not a list of events, or one is past the limit of {_UNBROKEN_MIB} MiB."
+                )
             text += chunk
         yield self._last_events(text)
 
@@ -67,6 +72,8 @@ class EventStream:
             yield f"repaired the broken JSON of {counted(self._repaired, 'event')}."
         if self._lost:
             yield f"left out {counted(self._lost, 'event')} that could not be read."
+        if self._lost_header:
+            yield "left out some of what stands beside the events, such as the rank, as it could not be read."
         if self._is_cut_off:
             yield "the file is cut off or damaged; the events up to that point were read."
 
@@ -74,7 +81,7 @@ class EventStream:
         try:
             with self._path.open("rb") as stream:
                 size, is_packed = os.fstat(stream.fileno()).st_size, stream.peek(2).startswith(GZIP_MAGIC)
-                unpacker = zlib.decompressobj(wbits=31)
+                unpacker, unpacked = zlib.decompressobj(wbits=31), 0
                 while data := stream.read(CHUNK_BYTES // 16 if is_packed else CHUNK_BYTES):
                     self._report(stream.tell() / max(size, stream.tell()), f"Reading {self._path.name}")
                     if not is_packed:
@@ -82,7 +89,10 @@ class EventStream:
                     while is_packed and data:
                         if unpacker.eof:  # A gzip file may have several members.
                             unpacker = zlib.decompressobj(wbits=31)
-                        yield unpacker.decompress(data, CHUNK_BYTES)
+                        chunk = unpacker.decompress(data, CHUNK_BYTES)
+                        unpacked += len(chunk)
+                        check_packing(unpacked, stream.tell())
+                        yield chunk
                         data = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
                 yield unpacker.flush()
         except zlib.error:
@@ -108,6 +118,7 @@ class EventStream:
             except BROKEN:
                 continue
             return
+        self._lost_header = self._lost_header or bool(text.strip(b"{} \t\r\n"))
 
     def _last_events(self, text: bytes) -> list[Event]:
         last = text.rfind(b'"ph"')
@@ -148,6 +159,15 @@ class EventStream:
             return []
         self._repaired += 1
         return events
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """PowerShell, for one, saves what passes through it as UTF-16."""
+    first = next(chunks, b"")
+    encoding, chunks = declared_encoding(first), chain([first], chunks)
+    if encoding in (None, "utf-8-sig"):
+        return chunks
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding or "", errors="replace"))
 
 
 def _boundary_near(text: bytes, position: int) -> re.Match[bytes] | None:
