@@ -8,7 +8,9 @@ from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDrop
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QVBoxLayout, QWidget
 
 from studio.engine.partition.options import PartitionOptions
-from studio.ui import commands, theme
+from studio.ui import theme
+from studio.ui.commands.devices import for_chosen
+from studio.ui.commands.table import for_selection, menus
 from studio.ui.curves.panel import CurvesPanel
 from studio.ui.dag.view import DagView
 from studio.ui.document import Document
@@ -64,7 +66,7 @@ class MainWindow(QMainWindow):
         """After closing: a worker was still in a long job."""
         self._may_close = self._closes_once_written = self._shows_one_rank = False
         self._build_views()
-        self.menus = MenuBar(self, commands.menus(self), self.document)
+        self.menus = MenuBar(self, menus(self), self.document)
         self._connect_panels()
         self._connect_document()
         self.setWindowIcon(icon())
@@ -107,10 +109,10 @@ class MainWindow(QMainWindow):
             return view.isVisible() and view.rect().contains(view.mapFromGlobal(event.globalPos()))
 
         on_table = is_over(self.devices.table)
-        showing_ops = [content for panel, content in self.panels.items() if panel.has_selection_menu]
+        showing_ops = [content for panel, content in self.panels.items() if panel.shows_ops]
         if on_table or any(map(is_over, (self.timeline, *showing_ops))):
             menu = QMenu(self)
-            fill(menu, commands.devices.for_chosen(self) if on_table else commands.for_selection(self), self.document)
+            fill(menu, for_chosen(self) if on_table else for_selection(self), self.document)
             menu.aboutToHide.connect(menu.deleteLater)
             menu.popup(event.globalPos())
 

@@ -39,7 +39,7 @@ EXAMPLES = {
     ),
     "Transformer trained with 1F1B": Example(
         "Pipeline bubbles and peak memory",
-        "Under Settings, try another pipeline schedule or recomputation. Click a memory track to see what is alive.",
+        "Under Schedule, try another pipeline schedule or recomputation. Click a memory track to see what is alive.",
         Request(
             files=["template:transformer"],
             devices="4xA100-80GB",

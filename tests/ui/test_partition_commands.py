@@ -8,7 +8,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QCheckBox, QLabel
 
 from studio.model.cluster import Cluster
-from studio.ui import commands
+from studio.ui.commands import table as commands
 from studio.ui.commands.records import Command
 from studio.ui.panels.partition_log import COLUMNS
 from tests.support.builders import LINK, chain, layout, make_cluster, make_device, make_project
@@ -120,16 +120,16 @@ def test_properties_refuse_a_taken_name_and_keep_the_rest(small):
 def test_pins_are_shown_and_outlast_a_strategy(small):
     click_layer(small, 5)
     driver.press(small, Key.Key_Up, Qt.KeyboardModifier.AltModifier)
-    assert not small.pins.isVisible()
+    assert not small.status.pins.isVisible()
     driver.press(small, Key.Key_L, CTRL)
     driver.press(small, Key.Key_Escape)
     driver.press(small, Key.Key_R, CTRL)
     assert plan(small).partitions[plan(small).assignment[5]].devices == (make_device(1).id,)
-    assert small.pins.text() == "1 op pinned"
-    driver.click(small, small.pins.mapTo(small, small.pins.rect().center()))
+    assert small.status.pins.text() == "1 op pinned"
+    driver.click(small, small.status.pins.mapTo(small, small.status.pins.rect().center()))
     assert small.document.selection.ops.tolist() == [5]
     driver.press(small, Key.Key_L, CTRL | SHIFT)
-    assert not plan(small).pinned.any() and not small.pins.isVisible()
+    assert not plan(small).pinned.any() and not small.status.pins.isVisible()
 
 
 def test_the_context_menu_moves_an_op_with_everything_downstream(small):

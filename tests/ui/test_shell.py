@@ -9,6 +9,7 @@ from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QTabBar
 
+from scripts.remake_manual import DOCS, shortcuts_page
 from studio.formats import project_file
 from studio.ui import theme
 from studio.ui.shell.catalogue import catalogue
@@ -166,3 +167,7 @@ def test_the_sheet_lists_every_key_and_filters(window):
     assert keys() >= {each.keys for each in catalogue(window.menus.entries, window.document) if each.keys}
     QTest.keyClicks(sheet.query, "save as")
     assert keys() == {"Ctrl+Shift+S"}
+
+
+def test_the_manuals_page_of_shortcuts_is_current(empty_window):
+    assert (DOCS / "shortcuts.md").read_text(encoding="utf-8") == shortcuts_page(empty_window), "remake the manual"

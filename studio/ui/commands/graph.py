@@ -49,5 +49,5 @@ def entries(window: "MainWindow") -> list[Entry]:
         command("Reset F&olding", view.reset_folds, "Ctrl+U"),
         None,
         command("&Reveal Selection in Graph", view.focus_selection, "G", has_ops),
-        command("Fi&nd in Graph…", view.find),
+        command("Fi&nd in Graph…", view.start_search),
     ]

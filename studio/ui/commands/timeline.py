@@ -82,9 +82,7 @@ def _find_lane(view: TimelineView) -> None:
         Listed(about, title, Command(title, partial(go_to, device, stream)), True)
         for title, (device, stream, about) in zip(titles, lanes, strict=True)
     ]
-    Palette(view.window(), listed).query.setPlaceholderText(
-        "Type part of the name of a device, a stream or a partition"
-    )
+    Palette(view.window(), listed, "device, stream or partition")
 
 
 def _colorings(document: Document) -> list[Entry]:

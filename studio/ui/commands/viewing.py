@@ -21,7 +21,7 @@ def entries(window: "MainWindow") -> list[Entry]:
         Command("Zoom &In", lambda: window.focused_view().zoom(ZOOM_STEP), "Ctrl++|Ctrl+="),
         Command("Zoom &Out", lambda: window.focused_view().zoom(1 / ZOOM_STEP), "Ctrl+-"),
         Command("&Fit All", window.fit_views, "Ctrl+0"),
-        Command("Zoom to &Selection", window.timeline.focus_selection, "F", has_ops),
+        Command("Zoom to &Selection", lambda: window.focused_view().focus_selection(), "F", has_ops),
         None,
         Command("&Timeline", window.timeline.setFocus, "Ctrl+3"),
         Command("P&roblems", window.headline.problems.setFocus, "Ctrl+8"),
@@ -53,7 +53,4 @@ def _themes(window: "MainWindow") -> list[Entry]:
 
 def _find(window: "MainWindow") -> None:
     """In the focused panel if it has a search, and else in the timeline."""
-    for view in (window.focused_panel(), window.timeline):
-        if start := getattr(view, "start_search", None) or ("find" in vars(type(view)) and view.find):
-            start()
-            return
+    getattr(window.focused_panel(), "start_search", window.timeline.start_search)()

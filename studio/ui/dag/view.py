@@ -81,7 +81,7 @@ class DagView(QWidget):
     def zoom(self, factor: float) -> None:
         self.canvas.zoom(factor)
 
-    def find(self) -> None:  # type: ignore[override]
+    def start_search(self) -> None:
         self.bar.field.setFocus()
         self.bar.field.selectAll()
 

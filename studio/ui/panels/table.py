@@ -24,14 +24,10 @@ LEFT, MIDDLE, RIGHT = Place
 
 # In the order of their tabs. `make` may use the window's document, files, dragging, timeline, optimising and searching.
 PANELS = (
-    Panel(
-        "tree", "Placement", LEFT, lambda it: PlanTree(it.document, it.dragging), keys="Ctrl+4", has_selection_menu=True
-    ),
+    Panel("tree", "Placement", LEFT, lambda it: PlanTree(it.document, it.dragging), keys="Ctrl+4", shows_ops=True),
     Panel("search", "Optimize", LEFT, lambda it: SearchPanel(it.searching, partial(ask_strategy, it, "search"))),
     Panel("trace", "Trace", MIDDLE, lambda it: TracePanel(it.document, it.timeline), TRACES),
-    Panel(
-        "graph", "Graph", MIDDLE, lambda it: DagView(it.document, it.dragging), keys="Ctrl+1", has_selection_menu=True
-    ),
+    Panel("graph", "Graph", MIDDLE, lambda it: DagView(it.document, it.dragging), keys="Ctrl+1", shows_ops=True),
     Panel(
         "ops",
         "Ops",
@@ -39,14 +35,14 @@ PANELS = (
         lambda it: OpsPanel(it.document, it.dragging, it.timeline),
         BOTH,
         "Ctrl+Shift+O",
-        has_selection_menu=True,
+        shows_ops=True,
     ),
     Panel("devices", "Devices", MIDDLE, lambda it: DevicesPanel(it.document), keys="Ctrl+2"),
-    Panel("log", "Partitions", MIDDLE, lambda it: PartitionLog(it.document), keys="Ctrl+7", has_selection_menu=True),
+    Panel("log", "Partitions", MIDDLE, lambda it: PartitionLog(it.document), keys="Ctrl+7", shows_ops=True),
     Panel("schedule", "Schedule", MIDDLE, lambda it: SchedulePanel(it.document, it.optimising), keys="Ctrl+9"),
     Panel("curves", "Collectives", MIDDLE, lambda it: CurvesPanel(it.document, it.files)),
     Panel("compare", "Compare", MIDDLE, lambda it: ComparePanel(it.document), BOTH, "Ctrl+Shift+D"),
-    Panel("summary", "Summary", MIDDLE, SummaryPanel, BOTH, "Q", has_selection_menu=True),
+    Panel("summary", "Summary", MIDDLE, SummaryPanel, BOTH, "Q", shows_ops=True),
     Panel("welcome", "Welcome", MIDDLE, Welcome, tuple(Mode)),
     Panel("settings", "Settings", RIGHT, lambda it: SettingsPanel(it.document), keys="Ctrl+5"),
     Panel("inspector", "Inspector", RIGHT, lambda it: Inspector(it.document), BOTH, "Ctrl+6"),

@@ -13,12 +13,12 @@ _LIST_KEYS = (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_Page
 
 
 class Palette(QFrame):
-    def __init__(self, window: QWidget, listed: list[Listed]) -> None:
+    def __init__(self, window: QWidget, listed: list[Listed], noun: str = "command") -> None:
         super().__init__(window, Qt.WindowType.Popup)
         self._window, self._listed = window, listed
         self.shown: list[Listed] = []
-        self.query = QLineEdit(placeholderText="Type a command")
-        self.rows = Listing("Commands", ("Command", "Menu", "Keys"), "No command has those words.")
+        self.query = QLineEdit(placeholderText=f"Type the name of a {noun}")
+        self.rows = Listing("Commands", ("Command", "Menu", "Keys"), f"No {noun} has those words.")
         self.rows.setHeaderHidden(True)
         self.rows.setFont(theme.font(13))
         self.rows.setFocusPolicy(Qt.FocusPolicy.NoFocus)

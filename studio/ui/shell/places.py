@@ -41,5 +41,5 @@ class Panel:
     keys: str = ""
     starts_open: bool = True
     """If not, its tab appears when it is first asked for."""
-    has_selection_menu: bool = False
-    """Whether a right click offers the commands for the selection."""
+    shows_ops: bool = False
+    """If so, a right click offers the commands for the selection."""

@@ -1,0 +1,71 @@
+"""Remake the manual's screenshots and its page of shortcuts: `.venv/bin/python -m scripts.remake_manual`."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+
+from studio.ui import theme
+from studio.ui.app import application
+from studio.ui.shell.catalogue import catalogue
+from studio.ui.shell.sheet import sections
+from studio.ui.window import MainWindow
+from studio.workflow.examples import EXAMPLES
+from tests.ui import driver
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def shortcuts_page(window):
+    lines = ["# Keys and gestures", "", "F1 shows this list in the window. On macOS, read Cmd for Ctrl."]
+    for title, rows in sections(catalogue(window.menus.entries, window.document)).items():
+        lines += ["", f"## {title}", "", "| Input | Effect |", "|---|---|"]
+        lines += [f"| {keys} | {effect} |" for keys, effect in rows]
+    return "\n".join(lines) + "\n"
+
+
+def _dragging_a_layer(window):
+    driver.hold(window, driver.bar(window, "h.3"), driver.lane(window, 2))
+
+
+def _hiding_communication(window):
+    driver.press(window, Qt.Key.Key_F6)
+    driver.wait_until(lambda: window.optimising.rows and window.optimising.progress is None)
+
+
+def _memory_in_the_dark(window):
+    theme.apply(application(), theme.DARK)
+
+
+def _replaying(window):
+    driver.trigger(window, "Trace", "Next Step")
+    driver.trigger(window, "Trace", "Replay")
+
+
+SCREENSHOTS = {
+    "window.png": _dragging_a_layer,
+    "overlap.png": _hiding_communication,
+    "pipeline.png": _memory_in_the_dark,
+    "trace.png": _replaying,
+}
+"""One for each example, in their order."""
+
+
+def main():
+    application("offscreen")
+    for example, (name, prepare) in zip(EXAMPLES, SCREENSHOTS.items(), strict=True):
+        theme.apply(application())
+        window = driver.show(MainWindow(), 1440, 860)
+        if name == "window.png":
+            (DOCS / "shortcuts.md").write_text(shortcuts_page(window), encoding="utf-8")
+        window.files.open_example(example)
+        driver.wait_idle(window)
+        prepare(window)
+        driver.wait_idle(window)
+        assert window.grab().save(str(DOCS / name))
+        driver.press(window, Qt.Key.Key_Escape)
+        driver.release(window, window.rect().center())
+        driver.dispose(window)
+
+
+if __name__ == "__main__":
+    main()
