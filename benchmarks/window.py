@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
-from PySide6.QtCore import QEvent, QEventLoop, QPoint, QPointF, Qt, qInstallMessageHandler
+from PySide6.QtCore import QAbstractEventDispatcher, QEvent, QEventLoop, QPoint, QPointF, Qt, qInstallMessageHandler
 from PySide6.QtGui import QMouseEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
@@ -149,13 +149,16 @@ def _window(project):
 
 def _settle(window, wholly=False):
     """Until the workers have answered and the views have painted it; `wholly`, the export check that follows too."""
-    while (
-        window.document.running
-        or window.dragging.previewing
-        or window.dag.busy
-        or (wholly and window.readiness.worker.busy)
-    ):
-        QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+    loop, dispatcher = QEventLoop(), QAbstractEventDispatcher.instance()
+
+    def stop_if_idle():
+        is_busy = window.document.running or window.dragging.previewing or window.dag.busy
+        if not (is_busy or (wholly and window.readiness.worker.busy)):
+            loop.quit()
+
+    dispatcher.aboutToBlock.connect(stop_if_idle)
+    loop.exec()
+    dispatcher.aboutToBlock.disconnect(stop_if_idle)
     for _ in range(2):  # A layout that the first pass does may ask for a paint.
         QApplication.processEvents()
 

@@ -54,6 +54,8 @@ class _Passes:
         bars = np.flatnonzero(result.graph.phases[tasks.op[row.first]] == Phase.FORWARD)
         stage = result.placement.partition_of[tasks.op[row.first[bars]]]
         visit = tasks.microbatch[row.first[bars]] * len(result.placement.partitions) + stage
+        if (visit[1:] > visit[:-1]).all():  # As usual, each pass is one bar.
+            return cls(stage, row.start[bars], row.end[bars])
         first = np.unique(visit, return_index=True)[1]
         last = len(visit) - 1 - np.unique(visit[::-1], return_index=True)[1]
         return cls(stage[first], row.start[bars[first]], row.end[bars[last]])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from studio.engine.memo import per_graph
 from studio.formats.devices import format_memory, parse_efficiency, parse_memory, positive
 from studio.model import kinds
 from studio.model.cluster import Device
@@ -24,6 +25,7 @@ class Column:
     """A tick box passes text that is empty or not. None: it has a dialog of its own."""
 
 
+@per_graph
 def main_dtype(graph: Graph) -> str:
     """The type that most of the graph's arithmetic is done in."""
     ops = np.flatnonzero(graph.kinds.among(kinds.MATMUL_KINDS) & (np.diff(graph.inputs.starts) > 0))

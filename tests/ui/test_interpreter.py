@@ -1,0 +1,36 @@
+import gc
+import weakref
+
+import pytest
+
+from studio.ui import interpreter
+
+
+class Ring:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.fixture
+def collector(empty_window):
+    gc.collect()
+    return interpreter.Collector(empty_window.document)
+
+
+def test_new_garbage_goes_at_the_next_tick(collector):
+    rings = [weakref.ref(Ring()) for _ in range(interpreter.FEW_OBJECTS)]
+    collector.tick()
+    assert not any(ring() for ring in rings)
+
+
+@pytest.mark.parametrize("count", [interpreter.FEW_OBJECTS + 1, interpreter.MANY_OBJECTS + 1])
+def test_old_garbage_waits_until_the_window_is_left_alone(collector, monkeypatch, count):
+    held = [Ring() for _ in range(count)]
+    watched = weakref.ref(held[0])
+    collector.tick()
+    del held
+    collector.tick()
+    assert watched()
+    monkeypatch.setattr(interpreter, "UNTOUCHED_SECONDS", 0)
+    collector.tick()
+    assert watched() is None
