@@ -17,9 +17,12 @@ def rows(result: Result) -> Iterator[tuple[str, str, str, str, int, float, float
     timeline, tasks, devices = result.timeline, result.timeline.tasks, result.project.cluster.devices
     order = timeline.order[np.argsort(timeline.start[timeline.order], kind="stable")]
     columns = (tasks.stream, tasks.microbatch, timeline.start, timeline.end, tasks.bytes)
-    for task, stream, *figures in zip(order.tolist(), *(column[order].tolist() for column in columns), strict=True):
+    for task, stream, microbatch, start, end, size in zip(
+        order.tolist(), *(column[order].tolist() for column in columns), strict=True
+    ):
         device, slot = divmod(stream, len(tasks.slots))
-        yield result.task_name(task), result.task_kind(task), devices[device].name, tasks.slots[slot], *figures
+        name, kind = result.task_name(task), result.task_kind(task)
+        yield name, kind, devices[device].name, tasks.slots[slot], microbatch, start, end, size
 
 
 def dump(result: Result) -> bytes:

@@ -32,9 +32,9 @@ Time = Annotated[float, Meta(ge=0, le=1e30)]
 class _Metadata(Struct):
     name: str
     devices: Annotated[list[str], Meta(min_length=1)]
-    ranks: list[Annotated[int, Meta(ge=0)]] | None = None
+    ranks: list[Annotated[int, Meta(ge=0, le=2**62)]] | None = None
     """Present if the timeline is that of a recorded run, or of its replay."""
-    world_size: Annotated[int, Meta(ge=0)] = 0
+    world_size: Annotated[int, Meta(ge=0, le=2**62)] = 0
 
 
 class _Arguments(Struct, frozen=True, gc=False):
