@@ -11,6 +11,7 @@ import numpy as np
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.engine.progress import Progress
+from studio.engine.trace.recorded import in_step
 from studio.formats import plan_json
 from studio.formats.bundle import Bundle
 from studio.formats.curves.runs import kind_named
@@ -25,6 +26,7 @@ from studio.model.recipe import OverlapOptions
 from studio.model.result import Problem
 from studio.model.source import Source
 from studio.workflow.bundles import default_cluster, fitted, ranks_on, settings_for, with_room
+from studio.workflow.comparison.scenarios import switched
 from studio.workflow.curves import Curve, attach_curves, curves_of
 from studio.workflow.profiling import attach_profiles
 from studio.workflow.sizing import build_graph, check_dims, spell_dims, with_dims
@@ -50,6 +52,8 @@ class Request:
     """Each a collective, as in `CURVE_KINDS`, and a file."""
     overlap: OverlapOptions | None = None
     """None leaves a saved recipe as it is."""
+    scenario: str | None = None
+    """One of the project's, to which the rest is then applied."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,8 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
     notes += gathered.notes
     strategy = request.strategy
     has_plan = bool(gathered.plan or (gathered.bundle and (gathered.bundle.plan or gathered.bundle.ranks)))
+    if gathered.bundle and request.scenario is not None:
+        raise InputError("--scenario: only a .studio project has scenarios; store one with --save-scenario.")
     if gathered.bundle:
         project = _new_project(gathered, gathered.bundle, current, notes)
         strategy = strategy or (None if has_plan or is_one_rank(project) else DEFAULT_STRATEGY)
@@ -180,6 +186,7 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
                 f"{listing([*request.files, *(name for _, name in request.curves)])}: "
                 "no model among the files; give an ONNX file, a graph or a project."
             )
+        stored = stored if request.scenario is None else switched(stored, request.scenario)
         project = with_dims(stored, request.dims, notes)
         if gathered.cluster:
             project = _on_cluster(project, gathered.cluster)
@@ -187,7 +194,8 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
                 notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
         project = replace(project, settings=replace(project.settings, **request.settings))
     if project.recording:
-        project = _as_trace(project, gathered)
+        with at(gathered.model.path if gathered.model else project.graph.name):
+            project = _as_trace(project, gathered)
     if gathered.profiles:
         project = attach_profiles(project, gathered.profiles, notes)
     if gathered.curves:
@@ -216,6 +224,8 @@ def _as_trace(project: Project, gathered: Gathered) -> Project:
         raise InputError("a recorded trace is whole steps; leave out --train, --data-parallel and --microbatches.")
     if request.overlap and (request.overlap.overlap != "none" or request.overlap.fuses):
         raise InputError("a recorded trace has no tensors to chunk or fuse; try --bucket in place of --overlap.")
+    if project.recording:
+        in_step(project.recording, settings.step)
     asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
     if asks_what_if and "replay" not in request.settings:
         return replace(project, settings=replace(settings, replay=True))
