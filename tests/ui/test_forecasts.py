@@ -73,6 +73,8 @@ def test_the_drop_is_the_preview_and_escape_leaves_none(staged):
 def test_with_shift_the_badges_tell_of_cycles(staged):
     driver.hold(staged, driver.bar(staged, "layers.1"), driver.lane(staged, 0), driver.SHIFT)
     assert "✕" in badges(staged, staged.tree)[OntoPartition(2, exactly=True)]
+    driver.move(staged, driver.tree_row(staged, "p2"), driver.SHIFT)
+    assert "form a cycle" in staged.headline.problems.item(0).text() and not staged.document.result.problems
     driver.press(staged, Qt.Key.Key_Escape)
 
 

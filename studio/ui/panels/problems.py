@@ -24,17 +24,17 @@ class ProblemList(QListWidget):
         self.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
         self.itemClicked.connect(self._show_cause)
         self.itemActivated.connect(self._show_cause)
-        WhenShown(self, self._refresh, document.changed, theme.applied.changed)
+        WhenShown(self, self._refresh, document.changed, document.preview_changed, theme.applied.changed)
 
     def _refresh(self) -> None:
         self.clear()
-        snapshot = self._document.snapshot
+        snapshot = self._document.preview or self._document.snapshot
         if snapshot is None:
             return
         for problem in snapshot.problems:
             self._add("✕", problem.message, theme.now().bad)
         if not snapshot.problems and not snapshot.chart.trace:
-            self._add("✓", "The plan is valid.", theme.now().good)
+            self._add("✓", f"The plan {'would be' if self._document.preview else 'is'} valid.", theme.now().good)
         result, trace = snapshot.result, snapshot.chart.trace
         if trace:
             self._add("●", wording.verdict(trace), theme.now().ink)
