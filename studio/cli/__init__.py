@@ -1,16 +1,22 @@
 """The command line: the window by default, and `run` and `sweep` with no display."""
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
 
 from studio.cli.arguments import parse, to_measuring, to_outputs, to_request, to_sweep_orders
 from studio.cli.outputs import BAD_INPUT, INTERRUPTED
+from studio.cli.terminal import plain_terminal
 from studio.model.errors import InputError
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    command, arguments = parse(list(sys.argv[1:] if words is None else words))
+    with plain_terminal():
+        return _do(*parse(list(sys.argv[1:] if words is None else words)))
+
+
+def _do(command: str, arguments: argparse.Namespace) -> int:
     try:
         if command == "run":
             from studio.cli.run import run

@@ -1,6 +1,5 @@
 """`partition-studio run`."""
 
-import io
 import json
 import sys
 from dataclasses import replace
@@ -53,8 +52,6 @@ def run(request: Request, outputs: Outputs, measuring: Measuring) -> int:
     stages = [(row.title, row.result) for row in ablation(opened.project, overlap)] if outputs.ablation else []
     buckets = sweep_buckets(opened.project) if outputs.sweep_buckets else None
     moves = _moves(result, objective) if outputs.suggest else None
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     if outputs.json:
         suggested = {} if moves is None else {"suggestions": suggestions_json(result, moves)}
         why = {} if asked is None else {"why": explaining.why_json(result, asked)}

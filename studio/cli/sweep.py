@@ -1,6 +1,5 @@
 """`partition-studio sweep`."""
 
-import io
 import json
 import signal
 import sys
@@ -36,8 +35,6 @@ def sweep(request: Request, orders: SweepOrders) -> int:
     warnings = [*notes, *tables.warnings_of(asked, points)]
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every console has a µ.
     try:
         for path in orders.export:
             _export(asked, points, figure, path)

@@ -25,5 +25,7 @@ class _Plain:
 @contextmanager
 def plain_terminal() -> Iterator[None]:
     """Control characters in whatever is printed meanwhile are shown as escapes."""
-    with redirect_stdout(cast(TextIO, _Plain(sys.stdout))), redirect_stderr(cast(TextIO, _Plain(sys.stderr))):
+    # Started from an icon on Windows, the program has neither stream.
+    out, err = (stream and cast(TextIO, _Plain(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
         yield

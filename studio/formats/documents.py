@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from studio.formats.files import InputFile
-from studio.formats.json_text import parse_json as parse_json
 from studio.model.errors import InputError, listing, suggestion
 
 Schema = TypeVar("Schema")

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from studio.formats.documents import check_header, convert, parse_json
+from studio.formats.documents import check_header, convert
 from studio.formats.files import write_file
+from studio.formats.json_text import parse_json
 from studio.model.errors import InputError
 
 FORMAT, VERSION = "studio-preferences", 1

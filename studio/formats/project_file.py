@@ -8,8 +8,9 @@ import numpy as np
 from msgspec import Meta
 
 from studio.formats import devices, graph_json, scenario_records, trace_records
-from studio.formats.documents import Record, check_header, convert, declared_format, encode, parse_json
+from studio.formats.documents import Record, check_header, convert, declared_format, encode
 from studio.formats.files import InputFile, write_file
+from studio.formats.json_text import parse_json
 from studio.formats.scenario_records import ScenarioRecord
 from studio.model.errors import InputError, at, counted
 from studio.model.graph import Graph

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studio.formats import project_file
-from studio.formats.documents import Record, check_header, convert, encode, parse_json
+from studio.formats.documents import Record, check_header, convert, encode
 from studio.formats.files import write_file
+from studio.formats.json_text import parse_json
 from studio.model.errors import InputError
 from studio.model.project import Project
 

@@ -46,12 +46,12 @@ class SettingsRecord(Record, omit_defaults=False):
     pipeline: Pipeline = ""
     recompute: Recompute = ""
     order: Order = "source"
-    bucket: Annotated[int, Meta(ge=0)] | None = None
+    bucket: Annotated[int, Meta(ge=0, le=2**62)] | None = None
     bucket_rule: BucketRule = "lancet"
     delay_all_to_alls: bool = True
     slowdown: Annotated[float, Meta(ge=1, le=100)] = 1.0
     replay: bool = False
-    step: Annotated[int, Meta(ge=0)] | None = None
+    step: Annotated[int, Meta(ge=0, le=2**62)] | None = None
     scales: tuple[trace_records.ScaleRecord, ...] = ()
 
 

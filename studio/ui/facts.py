@@ -117,6 +117,7 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
     kinds = _commonest(graph.kinds.codes[ops])
     facts = [
         ("Time", f"{TIME.format(time)}, {time / total if total else 0:.1%} of all"),
+        *([("Collectives", TIME.format(beside))] if (beside := result.source_comm_us[ops].sum()) else []),
         ("Source", ", ".join(sources)),
     ]
     facts.append(

@@ -193,7 +193,7 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
         project = replace(project, settings=replace(project.settings, **request.settings))
-    if project.recording:
+    if project.recording or (gathered.bundle and gathered.bundle.ranks):
         with at(gathered.model.path if gathered.model else project.graph.name):
             project = _as_trace(project, gathered)
     if gathered.profiles:
@@ -216,16 +216,17 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
 
 
 def _as_trace(project: Project, gathered: Gathered) -> Project:
-    """Refuse what makes no sense for a recorded run, and replay it if a what-if is asked."""
+    """Refuse what makes no sense for a trace, and replay it if a what-if is asked."""
     request, settings = gathered.request, project.settings
     if request.strategy or gathered.plan or request.options != PartitionOptions():
-        raise InputError("a recorded trace keeps its ranks, so it takes no plan and no partitioning options.")
+        raise InputError("a trace keeps its ranks, so it takes no plan and no partitioning options.")
     if settings.trains or settings.microbatches > 1:
-        raise InputError("a recorded trace is whole steps; leave out --train, --data-parallel and --microbatches.")
+        raise InputError("a trace is whole steps; leave out --train, --data-parallel and --microbatches.")
     if request.overlap and (request.overlap.overlap != "none" or request.overlap.fuses):
-        raise InputError("a recorded trace has no tensors to chunk or fuse; try --bucket in place of --overlap.")
-    if project.recording:
-        in_step(project.recording, settings.step)
+        raise InputError("a trace has no tensors to chunk or fuse; try --bucket in place of --overlap.")
+    if project.recording is None:
+        return project
+    in_step(project.recording, settings.step)
     asks_what_if = gathered.cluster or request.settings.get("scales") or request.settings.get("bucket")
     if asks_what_if and "replay" not in request.settings:
         return replace(project, settings=replace(settings, replay=True))

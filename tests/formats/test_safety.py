@@ -16,7 +16,6 @@ import onnx
 import pytest
 
 from studio.cli import main
-from studio.cli.terminal import plain_terminal
 from studio.engine.evaluate import evaluate
 from studio.formats.files import write_file
 from studio.formats.folders import safe_stems
@@ -132,8 +131,7 @@ def test_names_stay_strings_in_python_and_dot(tmp_path):
 
 def test_the_terminal_is_sent_no_commands(tmp_path, capsys):
     command = named_everywhere(tmp_path, "\x1b]0;title\x07\x9b2J\r\u202e")
-    with plain_terminal():
-        main(command)
+    main(command)
     printed = capsys.readouterr()
     for text in (printed.out, printed.err):
         assert r"\x1b]0;title\x07" in text and text.replace("\n", "").isprintable()
