@@ -63,7 +63,7 @@ def _steps(job, window):
     }[job]
 
 
-def watch(on_beat=None):
+def watch():
     """Prints the longest gap between two beats, the most CPU time in one, and the time of the job."""
     from PySide6.QtCore import Qt, QTimer
 
@@ -84,9 +84,9 @@ def watch(on_beat=None):
             steps, began, last, busy_at, used = window and _steps(job, window), now, now, now, process_time()
             return
         longest, most_used = max(longest, now - last), max(most_used, min(process_time() - used, now - last))
-        if on_beat:
-            on_beat(now - last, process_time() - used)
         last, used = now, process_time()
+        if dialog := app.activeModalWidget():  # It asks for the model's dimensions, and offers some.
+            dialog.accept()
         if window.document.running or any(worker.busy for worker in window.findChildren(Worker)):
             busy_at = now
         elif now - busy_at > QUIET_SECONDS and steps:

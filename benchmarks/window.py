@@ -42,13 +42,15 @@ _WATCHED_START = """
 import os
 from studio.cli import main
 from studio.ui.timeline.view import TimelineView
+from studio.ui.window import MainWindow
 
+MainWindow.paintEvent = lambda window, event: print("window", flush=True)
 paint = TimelineView.paintEvent
 
 def watched(view, event):
     paint(view, event)
-    print("example" if view.chart else "window", flush=True)
     if view.chart:
+        print("example", flush=True)
         os._exit(0)
 
 TimelineView.paintEvent = watched
