@@ -34,6 +34,8 @@ class Selection:
     device: int = NONE
     problem: Problem | None = None
     moment: Moment | None = None
+    simulated: Ints | None = None
+    """Of all that stands for the ops, the simulated ops that were meant."""
 
     @classmethod
     def of_task(cls, result: Result, task: int) -> "Selection":

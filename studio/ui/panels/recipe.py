@@ -60,4 +60,5 @@ def _selection_named(result: Result, names: set[str]) -> Selection:
     }
     if len(ops) == 1:
         return Selection.of_op(result, ops.pop())
-    return Selection(np.unique(ints(source for op in ops for source in result.source_ops(op).tolist())))
+    sources = np.unique(ints(source for op in ops for source in result.source_ops(op).tolist()))
+    return Selection(sources, simulated=ints(ops))

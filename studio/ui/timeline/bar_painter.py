@@ -88,8 +88,9 @@ class BarPainter:
                 if text := fitting_label(choices, room, pixels) or (room >= _SHORTEN_FROM and choices[0]):
                     writer.write(left + 1.5, tops[row], room, heights[row], text, inks[shade], 0.5, pixels)
 
-    def outline(self, marks: Flags) -> None:
-        marked = self._sampled.bars.where(self._marked(marks))
+    def outline(self, marks: Flags, only: Ints | None = None) -> None:
+        is_meant = only is None or np.isin(self._result.timeline.tasks.op[self._first], only)
+        marked = self._sampled.bars.where(self._marked(marks) & is_meant)
         marked = marked.joined(self._sampled.row[marked.index])
         row = self._sampled.row[marked.index]
         self._lanes.frame(theme.now().ink, marked.left, marked.right - marked.left, self._top[row], self._height[row])

@@ -7,7 +7,7 @@ from pyqtgraph.Qt.internals import PrimitiveArray
 from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from studio.model.arrays import NONE, Flags, Floats
+from studio.model.arrays import NONE, Flags, Floats, Ints
 from studio.ui import theme
 from studio.ui.text import Writer, width_of
 from studio.ui.timeline.bar_painter import EDGE, BarPainter
@@ -42,6 +42,8 @@ class TimelinePainter:
     preview: "TimelinePainter | None" = None
     """On screen, what is drawn in place of this chart while a drag is previewed."""
     matches: Matches | None = None
+    only: Ints | None = None
+    """The simulated ops to which the outline keeps."""
     """Of a search. All else is dimmed."""
 
     def __post_init__(self) -> None:
@@ -191,7 +193,7 @@ class TimelinePainter:
         bars.mark_pins()
         bars.label()
         if self.marks is not None and self.matches is None:
-            bars.outline(self.marks)
+            bars.outline(self.marks, self.only)
 
     def _matched(self, bands: list[Band], matches: Matches) -> None:
         """Drawn by themselves, or those that share a column with other tasks would be lost."""

@@ -43,6 +43,7 @@ class Screen:
             preview = TimelinePainter(painter, document.preview.chart, self._preview_rows, *frame)
         matches = view.toolbar.search.matches
         lanes = TimelinePainter(painter, view.chart, view.rows, *frame, document.selection.task, preview, matches)
+        lanes.only = document.selection.simulated
         self._backdrop.draw(preview or lanes)
         painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
         if not view.rows.bands:
