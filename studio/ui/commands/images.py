@@ -14,6 +14,6 @@ def entries(window: "MainWindow") -> list[Entry]:
     return [
         Command("&Export Timeline Image…", lambda: Exporter.of(window).ask("timeline"), "Ctrl+E"),
         Command("Export &Graph Image…", lambda: Exporter.of(window).ask("graph"), "Ctrl+Shift+E", has_plan),
-        Command("Export Co&mparison Image…", lambda: Exporter.of(window).ask("comparison"), enabled=has_baseline),
+        Command("Export Comparison Image…", lambda: Exporter.of(window).ask("comparison"), enabled=has_baseline),
         Command("&Copy View as Image", lambda: Exporter.of(window).copy_view(), "Ctrl+Shift+I"),
     ]
