@@ -29,7 +29,7 @@ def entries(window: "MainWindow") -> list[Entry]:
 def why(window: "MainWindow") -> Command:
     panel = window.panel(WhyPanel)
     show = partial(window.workspace.bring_forward, panel)
-    return Command("&Why Does This Start Here?", show, "Y", lambda _: panel.explaining.is_about_tasks)
+    return Command("Wh&y Does This Start Here?", show, "Y", lambda _: panel.explaining.is_about_tasks)
 
 
 def _switch(title: str, action: QAction, keys: str) -> Command:

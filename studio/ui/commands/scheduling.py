@@ -54,7 +54,7 @@ def entries(window: "MainWindow") -> list[Entry]:
 
 def for_task(document: Document) -> list[Entry]:
     return [
-        Command("Launch Ear&lier", partial(launch_selected, document, False), "Alt+Left", _has_task),
+        Command("Launc&h Earlier", partial(launch_selected, document, False), "Alt+Left", _has_task),
         Command("La&unch Later", partial(launch_selected, document, True), "Alt+Right", _has_task),
     ]
 

@@ -52,7 +52,7 @@ def for_lanes(window: "MainWindow") -> list[Entry]:
 
     return [
         Command("&Fold or Unfold the Lane", lambda: folding.toggle_fold(folding.selected_bands()), "L", has_lanes),
-        Command("&Pin or Unpin the Lane", lambda: folding.toggle_pin(folding.selected_bands()), "P", has_lanes),
+        Command("Pin or Unpin t&he Lane", lambda: folding.toggle_pin(folding.selected_bands()), "P", has_lanes),
     ]
 
 
