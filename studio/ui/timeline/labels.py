@@ -1,5 +1,7 @@
 """What is written on bars. Each gets its choices of text, from the fullest to the shortest."""
 
+import re
+
 import numpy as np
 
 from studio.engine.dataflow import once_per_step
@@ -14,6 +16,7 @@ from studio.ui.timeline.rows import RowKind
 
 _PASS_LETTERS = "FBW"
 _VAGUE_KINDS = (kinds.KERNEL, kinds.HOST)
+_RANK_PREFIX = re.compile(r"^rank\d+/")
 
 Choices = tuple[str, ...]
 
@@ -44,6 +47,8 @@ def labels_of(result: Result, kind: RowKind, tasks: Ints, is_trace: bool) -> lis
         name, sort = (
             (graph.tensors.names[tensor], "Transfer") if tensor >= 0 else (graph.names[op], graph.kinds.names[code])
         )
+        if is_trace:
+            name = _RANK_PREFIX.sub("", name)  # The lane tells the rank.
         if is_trace and activity == Activity.WAITING:
             found.append(("waiting for peers", "waiting"))
         elif is_trace and sort in _VAGUE_KINDS:

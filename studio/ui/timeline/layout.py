@@ -14,7 +14,7 @@ CAPTION_WIDTH = 66
 NAME_LEFT, PIN_WIDTH = 17, 14
 """The gutter has a fold mark, the device's name, a pin, and the rows' captions."""
 DEVICE_PADDING = 3
-MOST_UNFOLDED = 8
+MOST_UNFOLDED, MOST_UNFOLDED_RANKS = 8, 4
 """More devices than this start folded, unless they fit."""
 _ROW_HEIGHTS = {
     RowKind.PARTITIONS: 15,
@@ -121,10 +121,17 @@ def lay_out(
     def natural(device: int) -> int:
         return sum(_ROW_HEIGHTS[row.kind] for row in shown[device]) + _MEMORY_HEIGHT * (device in tracks)
 
-    crowded = len(shown) > MOST_UNFOLDED and sum(natural(device) + 2 * DEVICE_PADDING for device in shown) > room
+    few = MOST_UNFOLDED_RANKS if chart.trace and not hosts else MOST_UNFOLDED
+    crowded = len(shown) > few and sum(natural(device) + 2 * DEVICE_PADDING for device in shown) > room
     usual = crowded if lanes.fold_all is None else lanes.fold_all
     ids = {device: chart.id_of(device) for device in shown}
     folded = {device for device, own in ids.items() if own in lanes.folded or (usual and own not in lanes.unfolded)}
+    if (
+        chart.trace
+        and lanes.fold_all is None
+        and chart.id_of(telling := chart.trace.straggler or 0) not in lanes.folded
+    ):
+        folded.discard(telling)  # One rank stays open, to show what the others hold.
     padding = 2 * (DEVICE_PADDING * (len(shown) - len(folded)) + _FOLDED_PADDING * len(folded))
     wanted = sum(_FOLDED_HEIGHT if device in folded else natural(device) for device in shown)
     most = _MOST_STRETCH_OF_ONE_RANK if chart.ranks or chart.trace else _MOST_STRETCH
