@@ -5,8 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from studio.cli.arguments import parse, to_measuring, to_outputs, to_request, to_sweep_orders
-from studio.cli.outputs import BAD_INPUT, INTERRUPTED
+from studio.cli.arguments import RUN, SWEEP, parse
+from studio.cli.exits import BAD_INPUT, INTERRUPTED
+from studio.cli.request_flags import to_request
+from studio.cli.run_flags import to_measuring, to_outputs
+from studio.cli.sweep_flags import to_sweep_orders
 from studio.cli.terminal import plain_terminal
 from studio.model.errors import InputError
 
@@ -18,11 +21,11 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _do(command: str, arguments: argparse.Namespace) -> int:
     try:
-        if command == "run":
+        if command == RUN:
             from studio.cli.run import run
 
             return run(to_request(arguments), to_outputs(arguments), to_measuring(arguments))
-        if command == "sweep":
+        if command == SWEEP:
             from studio.cli.sweep import sweep
 
             return sweep(to_request(arguments), to_sweep_orders(arguments))

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from studio.cli.outputs import Outputs
+from studio.cli.run_flags import Outputs
 from studio.model.errors import InputError, at
 from studio.model.result import Result
 from studio.workflow.comparison import scenarios
 from studio.workflow.comparison.loading import Comparison, compare
-from studio.workflow.exports import suffix_of
+from studio.workflow.exports import is_comparison, suffix_of
 from studio.workflow.opening import Opened
 
 
@@ -29,5 +29,5 @@ def with_scenarios(opened: Opened, outputs: Outputs) -> Opened:
 
 
 def comparison_of(result: Result, outputs: Outputs, notes: list[str]) -> Comparison | None:
-    is_drawn = any(suffix_of(path).startswith(".compare") for path in outputs.export)
+    is_drawn = any(map(is_comparison, outputs.export))
     return compare(result, outputs.compare, notes) if outputs.compare or is_drawn else None

@@ -1,10 +1,11 @@
 """The options of `run` that take a profile here, or add to one taken elsewhere."""
 
 import os
-import sys
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import fields, replace
 
+from studio.cli.run_flags import Measuring
+from studio.cli.terminal import status_line
 from studio.engine.progress import Progress
 from studio.formats.files import write_file
 from studio.model.errors import InputError
@@ -14,20 +15,13 @@ from studio.workflow.profiling import with_optimised_graph
 from studio.workflow.sizing import spell_dims
 
 
-@dataclass(frozen=True)
-class Measuring:
-    """The fields are named after their options."""
+class _ShownProgress(Progress):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self._show = show
 
-    measure: bool = False
-    save_profile: Path | None = None
-    optimized_graph: Path | None = None
-    options: MeasureOptions = field(default_factory=MeasureOptions)
-
-
-class _StatusLine(Progress):
     def report(self, share: float, status: str) -> bool:
-        if status != self.status and sys.stderr.isatty():
-            print(f"\r{status and f'Measuring: {status}':<50}\r", end="", file=sys.stderr, flush=True)
+        self._show(status and f"Measuring: {status}")
         return super().report(share, status)
 
 
@@ -49,11 +43,9 @@ def _measured(gathered: Gathered, wanted: Measuring) -> Gathered:
     if (path := wanted.save_profile) and not os.access(path.parent, os.W_OK):  # Before the work, not after it.
         raise InputError(f"{path}: cannot be written: its folder is missing or read-only.")
     project, _ = prepare(replace(gathered, request=replace(gathered.request, profile_device=None)), None, [])
-    notes, line = list(gathered.notes), _StatusLine()
-    try:
-        measurement = measure(project, wanted.options, notes, line)
-    finally:
-        line.report(1.0, "")
+    notes = list(gathered.notes)
+    with status_line() as show:
+        measurement = measure(project, wanted.options, notes, _ShownProgress(show))
     if path:
         write_file(path, measurement.content)
     if gathered.open_dims():

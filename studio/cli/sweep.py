@@ -2,16 +2,19 @@
 
 import json
 import signal
-import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
-from studio.cli.outputs import INTERRUPTED, INVALID_PLAN, SWEEP_SUFFIXES, SweepOrders
+from studio.cli.exits import INTERRUPTED, INVALID_PLAN
+from studio.cli.sweep_flags import SWEEP_SUFFIXES, SweepOrders
+from studio.cli.terminal import status_line, warn
 from studio.engine.progress import Progress
 from studio.formats.files import write_file
 from studio.model.errors import InputError
+from studio.ui.headless import start_painting
 from studio.workflow.exports import suffix_of
 from studio.workflow.opening import Request
 from studio.workflow.sweep import tables
@@ -30,11 +33,10 @@ def sweep(request: Request, orders: SweepOrders) -> int:
     asked, progress = open_sweep(request, orders.vary, notes), Progress()
     figure = FIGURES[orders.figure] if orders.figure else usual_figure(asked)
     workers = LocalProcesses(orders.jobs) if orders.dask is None else dask_executor(orders.dask)
-    with workers as executor, _cancelling_on_interrupt(progress), _counter(len(asked.grid())) as counter:
-        points = run_sweep(asked, executor, progress, counter.count)
+    with workers as executor, _cancelling_on_interrupt(progress), _counting(len(asked.grid())) as on_point:
+        points = run_sweep(asked, executor, progress, on_point)
     warnings = [*notes, *tables.warnings_of(asked, points)]
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(warnings)
     try:
         for path in orders.export:
             _export(asked, points, figure, path)
@@ -50,9 +52,7 @@ def _check_exports(paths: Sequence[Path]) -> None:
     """Refuse before the work, not after it."""
     for path in paths:
         if suffix_of(path, SWEEP_SUFFIXES) != ".csv":
-            from studio.ui.app import offscreen_application
-
-            offscreen_application()
+            start_painting()
         if not path.parent.is_dir():
             raise InputError(f"{path}: cannot be written: there is no folder {path.parent}.")
 
@@ -79,27 +79,14 @@ def _cancelling_on_interrupt(progress: Progress) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-class _Counter:
-    """One line that rewrites itself, on a terminal only."""
-
-    def __init__(self, total: int) -> None:
-        self._done, self._total, self._width = 0, total, 0
-
-    def count(self, point: Point | None = None) -> None:
-        self._done += point is not None
-        self.show(f"{self._done:,} of {self._total:,} points; Ctrl+C stops and keeps them")
-
-    def show(self, text: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r{text:{self._width}}\r", end="", file=sys.stderr, flush=True)
-            self._width = len(text)
-
-
 @contextmanager
-def _counter(total: int) -> Iterator[_Counter]:
-    counter = _Counter(total)
-    counter.count()
-    try:
-        yield counter
-    finally:
-        counter.show("")
+def _counting(total: int) -> Iterator[Callable[[Point], None]]:
+    """Yield a function to call with each point that is done."""
+    done = count()
+    with status_line() as show:
+
+        def show_next(_: Point | None = None) -> None:
+            show(f"{next(done):,} of {total:,} points; Ctrl+C stops and keeps them")
+
+        show_next()
+        yield show_next

@@ -1,7 +1,7 @@
-"""Names from files go to the terminal, which must show them and not obey them."""
+"""What goes to the terminal. It must show the names from files, and not obey them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
@@ -29,3 +29,25 @@ def plain_terminal() -> Iterator[None]:
     out, err = (stream and cast(TextIO, _Plain(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(err):
         yield
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows a line in place of its last one, on a terminal only. The line is wiped at the end."""
+    shown = ""
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if text != shown and sys.stderr and sys.stderr.isatty():
+            print(f"\r{text.ljust(len(shown))}\r", end="", file=sys.stderr, flush=True)
+            shown = text
+
+    try:
+        yield show
+    finally:
+        show("")

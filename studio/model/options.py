@@ -15,6 +15,12 @@ Value = TypeVar("Value")
 class Option:
     title: str
     meaning: str
+    """Whole sentences that need no title before them, since `--help` gives none."""
+
+    @property
+    def placeholder(self) -> str:
+        """What stands for the value in `--help`."""
+        return "N"
 
     def parse(self, text: str) -> Any:
         raise NotImplementedError
@@ -56,6 +62,11 @@ class Count(Option):
 class Number(Option):
     least: float = 0.0
     most: float = math.inf
+    unit: str = "factor"
+
+    @property
+    def placeholder(self) -> str:
+        return self.unit.upper()
 
     def parse(self, text: str) -> float:
         try:
@@ -69,6 +80,7 @@ class Number(Option):
 
 @dataclass(frozen=True)
 class Size(Option):
+    placeholder = "SIZE"
     blank: str = ""
 
     def parse(self, text: str) -> int:
@@ -78,6 +90,10 @@ class Size(Option):
 @dataclass(frozen=True)
 class Choice(Option):
     titles: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def placeholder(self) -> str:
+        return "|".join(filter(None, self.titles))
 
     def parse(self, text: str) -> str:
         if text not in self.titles:

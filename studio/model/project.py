@@ -41,7 +41,7 @@ class Settings:
         "",
         Choice(
             "Precision",
-            "Replaces every floating-point type in the graph.",
+            "The type that replaces every floating-point type in the graph.",
             {"": "As in the model", **{name: name for name in PRECISIONS}},
         ),
     )
@@ -75,7 +75,7 @@ class Settings:
     )
     optimizer: Optimizer = described(
         "adam",
-        Choice("Optimizer", "It decides the traffic of an update, and the state.", {"adam": "Adam", "sgd": "SGD"}),
+        Choice("Optimizer", "The optimizer sets an update's traffic and state.", {"adam": "Adam", "sgd": "SGD"}),
     )
     pipeline: Pipeline = described(
         "",
@@ -111,10 +111,16 @@ class Settings:
     )
     bucket: int | None = described(None, Size("Bucket", "Fuse gradient reductions until they reach this size.", "none"))
     bucket_rule: BucketRule = described(
-        "lancet", Choice("Bucket rule", "DDP closes its first bucket at 1 MiB.", {"lancet": "Lancet's", "ddp": "DDP's"})
+        "lancet",
+        Choice(
+            "Bucket rule",
+            "How buckets are filled. DDP closes its first at 1 MiB.",
+            {"lancet": "Lancet's", "ddp": "DDP's"},
+        ),
     )
     delay_all_to_alls: bool = described(
-        True, Switch("Delay all-to-alls", "Launch one of data-dependent size after the compute that can cover it.")
+        True,
+        Switch("Delay all-to-alls", "Launch an all-to-all of data-dependent size after compute that can cover it."),
     )
     slowdown: float = described(
         1.0, Number("Slowdown", "How many times slower compute runs while its device communicates.", 1.0, 100.0)

@@ -52,7 +52,9 @@ class OverlapOptions:
             },
         ),
     )
-    max_chunks: int = described(MAX_CHUNKS, Count("Most chunks", "Into how many a range may be cut.", MAX_CHUNKS, 2))
+    max_chunks: int = described(
+        MAX_CHUNKS, Count("Most chunks", "The most chunks that a range is cut into.", MAX_CHUNKS, 2)
+    )
     range_groups: int = described(
         1, Count("Groups each side", "For range: groups of ops on either side of each MoE block.", 1000, 0)
     )

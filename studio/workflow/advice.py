@@ -21,6 +21,11 @@ def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
         yield from _ignored_links(result, previous)
 
 
+def warnings_of(result: Result) -> list[str]:
+    """What a report with no window warns of."""
+    return [*result.warnings, *idle_settings(result)]
+
+
 def idle_settings(result: Result) -> Iterator[str]:
     """Settings and curves that find nothing to act on in this step."""
     project, graph, settings = result.project, result.graph, result.project.settings

@@ -1,6 +1,6 @@
 """The table of files that a result can be written as. The suffix picks the format."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,7 @@ from studio.formats.lancet import profile as lancet_profile
 from studio.model.errors import InputError, at
 from studio.model.result import Result
 from studio.workflow import torch_exports
+from studio.workflow.image_options import ImageOptions
 
 
 class Writer(Protocol):
@@ -36,13 +37,19 @@ class Export:
     suffix: str
     title: str
     write: Writer
+    names_modules: bool = False
+    """Whether `module_root` has a say in it."""
 
 
 def _bytes(dump: Callable[[Result], bytes]) -> Writer:
     return lambda result, path, notes, module_root="": write_file(path, dump(result))
 
 
-def _by_module(dump: Callable[[Result, str, list[str]], bytes]) -> Writer:
+def _in_place(write: Callable[[Result, Path], None]) -> Writer:
+    return lambda result, path, notes, module_root="": write(result, path)
+
+
+def _with_notes(dump: Callable[[Result, str, list[str]], bytes]) -> Writer:
     def write(result: Result, path: Path, notes: list[str], module_root: str = "") -> None:
         own_notes: list[str] = []
         with at(path):
@@ -61,17 +68,17 @@ def _plan(result: Result) -> bytes:
 FILE_EXPORTS = (
     Export(".plan.json", "Plan", _bytes(_plan)),
     Export(".csv", "Tasks", _bytes(task_csv.dump)),
-    Export(".trace.json", "Chrome Trace for Perfetto", chrome_trace.write),
+    Export(".trace.json", "Chrome Trace for Perfetto", _in_place(chrome_trace.write)),
     Export(".partitions.csv", "Partition Log", _bytes(partition_csv.dump)),
     Export(".dot", "Partition Graph as DOT", _bytes(dot.dump_partitions)),
-    Export(".device_map.json", "Device Map for accelerate", _by_module(torch_exports.device_map)),
-    Export(".split_spec.py", "Split Spec for PyTorch Pipelining", _by_module(torch_exports.split_spec)),
+    Export(".device_map.json", "Device Map for accelerate", _with_notes(torch_exports.device_map), True),
+    Export(".split_spec.py", "Split Spec for PyTorch Pipelining", _with_notes(torch_exports.split_spec), True),
     Export(".graph.json", "Graph", _bytes(lambda result: graph_json.dump(result.graph))),
     Export(".devices.yaml", "Devices", _bytes(lambda result: devices.dump(result.project.cluster))),
     Export(".schedule.json", "Schedule, as Advice", _bytes(schedule_json.dump)),
     Export(".dfg.txt", "Graph Dump for Lancet", _bytes(dfg.dump)),
-    Export(".profile", "Profile for Lancet", _by_module(lambda result, _, notes: lancet_profile.dump(result, notes))),
-    Export(".studio", "Project", lambda result, path, notes, module_root="": project_file.save(result.project, path)),
+    Export(".profile", "Profile for Lancet", _with_notes(lambda result, _, notes: lancet_profile.dump(result, notes))),
+    Export(".studio", "Project", _in_place(lambda result, path: project_file.save(result.project, path))),
 )
 
 IMAGE_SUFFIXES = tuple(f"{kind}.{form}" for kind in ("", ".dag", ".compare") for form in ("png", "svg", "pdf"))
@@ -88,6 +95,20 @@ def suffix_of(path: Path, known: Iterable[str] = SUFFIXES) -> str:
     if not fitting:
         raise InputError(f"{path}: the name does not say what to export. End it in one of {' '.join(known)}")
     return max(fitting, key=len)
+
+
+def is_comparison(path: Path) -> bool:
+    return suffix_of(path).startswith(".compare")
+
+
+def idle_options(paths: Iterable[Path], module_root: str, image: ImageOptions) -> Iterator[str]:
+    """Warnings of options that none of these exports reads."""
+    suffixes = {suffix_of(path) for path in paths}
+    by_module = [export.suffix for export in FILE_EXPORTS if export.names_modules]
+    if module_root and suffixes.isdisjoint(by_module):
+        yield f"the module root had no effect, since it is for {' and '.join(by_module)}."
+    if image != ImageOptions() and suffixes.isdisjoint(IMAGE_SUFFIXES):
+        yield "the image options had no effect, since no image was exported."
 
 
 def export_file(result: Result, path: Path, notes: list[str], module_root: str = "") -> None:

@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 from studio.model.errors import InputError, listing, suggestion
-from studio.model.options import Choice, Count, Option, Switch, described, options_of
+from studio.model.options import Choice, Count, Option, Switch, described
 from studio.model.units import TIME
 
 PER_INCH = {"in": 1.0, "mm": 25.4, "cm": 2.54}
@@ -41,7 +40,7 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Extent(Option):
-    metavar = "SIZE"
+    placeholder = "SIZE"
 
     def parse(self, text: str) -> ImageSize:
         word = text.replace(" ", "").lower()
@@ -58,7 +57,7 @@ class Extent(Option):
 
 @dataclass(frozen=True)
 class TimeRange(Option):
-    metavar = "FROM..TO"
+    placeholder = "FROM..TO"
 
     def parse(self, text: str) -> tuple[float, float]:
         first, dots, last = (part.strip() for part in text.partition(".."))
@@ -72,7 +71,7 @@ class TimeRange(Option):
 
 @dataclass(frozen=True)
 class Names(Option):
-    metavar = "A,B"
+    placeholder = "A,B"
     known: tuple[str, ...] = ()
     """Empty allows any."""
 
@@ -96,10 +95,10 @@ class ImageOptions:
     text: int | None = described(
         None, Count("Text (pt)", "The size of the labels, in points.", 48, 4, "to suit the size")
     )
-    theme: str = described("light", Choice("Theme", "The colours.", {"light": "Light", "dark": "Dark"}))
+    theme: str = described("light", Choice("Theme", "The colour scheme.", {"light": "Light", "dark": "Dark"}))
     range: tuple[float, float] | None = described(None, TimeRange("Range", "The time to show, as in 10ms..25ms."))
     lanes: tuple[str, ...] | None = described(None, Names("Lanes", "The devices to show, as in gpu0,gpu2 or 'rank1*'."))
-    rows: tuple[str, ...] | None = described(None, Names("Rows", f"Of each device: {','.join(ROWS)}.", ROWS))
+    rows: tuple[str, ...] | None = described(None, Names("Rows", f"Which rows of each device: {','.join(ROWS)}.", ROWS))
     title: bool = described(True, Switch("Title", "Name the model above the picture."))
     figures: bool = described(True, Switch("Figures", "Give the headline figures, or a comparison's table."))
     legend: bool = described(True, Switch("Legend", "Say what the colours mean."))
@@ -147,12 +146,6 @@ class ImageOptions:
             if not any(_fits(name, wanted) for name in names):
                 offer = suggestion(wanted, names) or f" There are {listing(dict.fromkeys(names))}."
                 raise InputError(f"no lane is named '{wanted}'.{offer}")
-
-
-def image_options(values: Mapping[str, Any]) -> ImageOptions:
-    """From parsed values with names such as `image_size`. One that is missing or None keeps its default."""
-    given = {name: values.get(f"image_{name}") for name in options_of(ImageOptions)}
-    return ImageOptions(**{name: value for name, value in given.items() if value is not None})
 
 
 def _fits(name: str, pattern: str) -> bool:

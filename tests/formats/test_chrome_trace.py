@@ -21,7 +21,7 @@ from tests.support.random_projects import random_project
 
 
 def exported(result, path):
-    chrome_trace.write(result, path, [])
+    chrome_trace.write(result, path)
     return json.loads(path.read_bytes())
 
 
@@ -104,7 +104,7 @@ def test_ranks_with_host_work_come_back(tmp_path):
     members = [Op(f'sum "ü" {rank}', "AllReduce", time_us=5, waits=[Wait(f"call{rank}", 1.5)]) for rank in range(2)]
     graph = make_graph([*hosts, *meet("sum", members), *members])
     result = evaluate(make_project(graph, assignment=[0, 1] * 3))
-    chrome_trace.write(result, path := tmp_path / "a.trace.json.gz", [])
+    chrome_trace.write(result, path := tmp_path / "a.trace.json.gz")
     assert json.loads(gzip.decompress(path.read_bytes()))
     again = reopened(path)
     assert_same(result, again)

@@ -14,10 +14,10 @@ class PartitionOptions:
     saturate: bool = described(False, Switch("Saturate the host", "Copy the partitions onto idle devices."))
     replication: int = described(1, Count("Replication", "Copies of each partition on its device.", most=1024))
 
-    load_balance: bool = described(True, Switch("Balance the load", "With glow: balance time, and not just memory."))
-    use_sparse: bool = described(False, Switch("Use the sparse flow", "With glow: spread the embedding tables."))
+    load_balance: bool = described(True, Switch("Balance the load", "Balance time, and not just memory."))
+    use_sparse: bool = described(False, Switch("Use the sparse flow", "Spread the embedding tables."))
     use_quantization: bool = described(
-        False, Switch("Use the quantization flow", "With glow: cut by backend, and run every piece on the CPU.")
+        False, Switch("Use the quantization flow", "Cut by backend, and run every piece on the CPU.")
     )
 
     table_budget: int | None = described(
@@ -27,7 +27,8 @@ class PartitionOptions:
         False, Switch("Balance by cost", "Weigh each table by the time of its lookups, rather than count it.")
     )
     pair_layer_norm: bool = described(
-        False, Switch("Keep LayerNorm with its table", "As is always done for a Clip after a lookup.")
+        False,
+        Switch("Keep LayerNorm with its table", "Keep a LayerNorm with the lookup before it, as a Clip always is."),
     )
     concat: bool = described(
         False, Switch("Concat at the boundary", "Send each card's results as one tensor, and split it on arrival.")
@@ -43,7 +44,7 @@ class PartitionOptions:
         "throughput",
         Choice(
             "Objective",
-            "Throughput makes the busiest stream's load least, and latency the time until all is done.",
+            "What to make least: for throughput, the busiest stream's load; for latency, the time until all is done.",
             {"throughput": "Throughput", "latency": "Latency"},
         ),
     )
@@ -51,8 +52,8 @@ class PartitionOptions:
     between_modules: bool = described(
         False, Switch("Cut only between modules", "Keep each layer whole, so that the plan can be exported to PyTorch.")
     )
-    budget: float = described(5.0, Number("Seconds", "How long to search.", 0.0, 86400.0))
-    seed: int = described(0, Count("Seed", "For the search's random choices.", 2**31 - 1, 0))
+    budget: float = described(5.0, Number("Seconds", "How long to search.", 0.0, 86400.0, "seconds"))
+    seed: int = described(0, Count("Seed", "The seed of the search's random choices.", 2**31 - 1, 0))
     rounds: int | None = described(
         None,
         Count(

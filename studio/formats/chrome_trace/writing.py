@@ -21,7 +21,7 @@ _BATCH = 20_000
 """Events are encoded this many at a time, so that memory does not grow with the timeline."""
 
 
-def write(result: Result, path: Path, notes: list[str], module_root: str = "") -> None:
+def write(result: Result, path: Path) -> None:
     with replacing(path) as scratch, scratch.open("wb") as plain:
         packed = path.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 3, plain, mtime=0) if packed else nullcontext(plain) as stream:
@@ -70,8 +70,8 @@ def _levels(stream: Ints, start: Floats, end: Floats) -> Ints:
     return levels
 
 
-def _last_prerequisites(timeline: Timeline) -> Ints:
-    """A recording does not say what held a task up. The nearest to it is the last prerequisite on another stream."""
+def _last_from_other_streams(timeline: Timeline) -> Ints:
+    """Each task's last prerequisite on another stream, even if it held nothing up: so a kernel keeps its launch."""
     tasks = timeline.tasks
     before, after = tasks.successors.rows, tasks.successors.items
     crossing = np.flatnonzero(tasks.stream[before] != tasks.stream[after])
@@ -176,7 +176,7 @@ class _Events:
 
     def flows(self) -> Iterator[list[str]]:
         tasks, own, peer = self.tasks, self.own_thread, self.peer_thread
-        awaited = _last_prerequisites(self.timeline) if self.result.project.is_as_recorded else self.timeline.waited_for
+        awaited = _last_from_other_streams(self.timeline) if self.result.project.is_as_recorded else self.timeline.waited_for
         waiter = np.flatnonzero(awaited != NONE)
         waiter = waiter[self.start[awaited[waiter]] <= self.start[waiter]]  # An arrow cannot point back in time.
         cause = awaited[waiter]

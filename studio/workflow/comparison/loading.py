@@ -55,4 +55,5 @@ def _evaluated(project: Project, name: str, notes: list[str]) -> Result:
         other = load(Path(name), notes).content
         if not isinstance(other, Project):
             raise InputError(f"{name}: this is not a project; make one of it with --export NAME.studio.")
-        return evaluate(other)
+        with at(name):
+            return evaluate(other)
