@@ -44,7 +44,7 @@ def _stated_format(file: InputFile) -> str | None:
     found = _DECLARED_FORMAT.search(file.head)
     if file.head.lstrip().startswith("{"):
         try:  # With its keys in another order, a project shows the formats of its parts first.
-            stated = msgspec.json.decode(file.text, type=_Header).format
+            stated = msgspec.json.decode(file.utf8, type=_Header).format
             return stated if stated.startswith("studio-") else None
         except (msgspec.DecodeError, RecursionError):
             found = found or _DECLARED_FORMAT.search(file.text)
@@ -64,13 +64,15 @@ def check_header(document: Any, name: str, newest: int) -> None:
         )
 
 
-def convert(document: Any, schema: type[Schema]) -> Schema:
+def convert(document: Any, schema: type[Schema], within: str = "") -> Schema:
+    """`within` is the place of a document that is part of another."""
     try:
         return msgspec.convert(document, schema, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).replace("`", "'").partition(" - at ")
         place = place.strip("'").removeprefix("$").removeprefix(".")
         cause = _in_plain_words(cause, *_follow(place, document, schema))
+        place = ".".join(filter(None, (within, place)))
         raise InputError(f"{place}: {cause}" if place else cause) from error
 
 
@@ -123,8 +125,29 @@ def misspelt_keys(records: Iterable[Any], schema: type[msgspec.Struct]) -> Itera
 
 
 def encode(record: Record, indent: int = 0) -> bytes:
-    try:
-        packed = msgspec.json.encode(record)
-    except UnicodeEncodeError:  # A file's name that is not UTF-8.
-        packed = json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
+    packed = _packed(record)
     return (msgspec.json.format(packed, indent=indent) if indent else packed) + b"\n"
+
+
+def encode_in_pieces(head: Record, **long: Iterable[bytes]) -> Iterator[bytes]:
+    """JSON that is never held whole: the keys of `head`, and then further ones whose values come in pieces."""
+    yield _packed(head)[:-1]
+    for key, pieces in long.items():
+        yield f',"{key}":'.encode()
+        yield from pieces
+    yield b"}"
+
+
+def in_brackets(brackets: bytes, batches: Iterable[Any]) -> Iterator[bytes]:
+    """The pieces of one JSON list from several lists, or of one mapping from several. None may be empty."""
+    yield brackets[:1]
+    for number, batch in enumerate(batches):
+        yield b"," * bool(number) + _packed(batch)[1:-1]
+    yield brackets[1:]
+
+
+def _packed(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A file's name that is not UTF-8.
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")

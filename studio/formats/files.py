@@ -9,13 +9,14 @@ import secrets
 import shutil
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+from studio.model.batches import Tell, part, untold
 from studio.model.errors import InputError, printable
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -24,6 +25,8 @@ MAX_PACKING_RATIO = 200
 FREELY_UNPACKED_BYTES = 2**27
 """Up to this size a file may be packed at any ratio. Real traces pack about twentyfold."""
 HEAD_BYTES = 64 * 2**10
+_PIECE_BYTES = 2**22
+_UNPACKING_SHARE = 0.1
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -43,6 +46,8 @@ class InputFile:
     was_packed: bool = False
     notes: list[str] = field(default_factory=list)
     """What had to be guessed to get `text`."""
+    tell: Tell = untold
+    """For a reader that may take long."""
 
     @property
     def stem(self) -> str:
@@ -55,9 +60,19 @@ class InputFile:
         return start.decode(declared_encoding(start) or "utf-8", errors="replace")
 
     @cached_property
-    def text(self) -> str:
+    def utf8(self) -> memoryview:
+        """`text` in UTF-8, with no copy if the file is that already."""
+        self._check_length()
+        is_plain = declared_encoding(self.data[:4]) is None and _is_utf8(self.data)
+        return memoryview(self.data if is_plain else self.text.encode())
+
+    def _check_length(self) -> None:
         if len(self.data) > MAX_UNPACKED_BYTES:
             raise InputError(f"more than {MAX_UNPACKED_BYTES // 2**30} GiB of text, which is the limit.")
+
+    @cached_property
+    def text(self) -> str:
+        self._check_length()
         data = self.data[:]
         encoding = declared_encoding(data)
         try:
@@ -71,6 +86,16 @@ class InputFile:
         return data.decode(encoding or "utf-8", errors="surrogateescape").translate(_FROM_WINDOWS)
 
 
+def _is_utf8(data: bytes | mmap.mmap) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(data), _PIECE_BYTES):
+            decoder.decode(data[start : start + _PIECE_BYTES], final=start + _PIECE_BYTES >= len(data))
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def declared_encoding(data: bytes) -> str | None:
     marked = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if marked or len(data) < 4:
@@ -79,7 +104,7 @@ def declared_encoding(data: bytes) -> str | None:
     return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(zeros)
 
 
-def read_file(path: Path) -> InputFile:
+def read_file(path: Path, tell: Tell = untold) -> InputFile:
     try:
         with path.open("rb") as stream:
             start = stream.peek(len(GZIP_MAGIC))
@@ -87,10 +112,11 @@ def read_file(path: Path) -> InputFile:
                 raise InputError("the file is empty.")
             status = os.fstat(stream.fileno())
             if start.startswith(GZIP_MAGIC):
-                return InputFile(path, _read_all(gzip.GzipFile(fileobj=stream), stream), was_packed=True)
+                data = _read_all(gzip.GzipFile(fileobj=stream), stream, part(tell, 0, _UNPACKING_SHARE))
+                return InputFile(path, data, was_packed=True, tell=part(tell, _UNPACKING_SHARE, 1))
             if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                return InputFile(path, _read_all(stream))
-            return InputFile(path, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+                return InputFile(path, _read_all(stream), tell=tell)
+            return InputFile(path, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), tell=tell)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data is damaged or cut off ({error}).") from error
     except OSError as error:
@@ -120,12 +146,13 @@ def check_packing(unpacked_bytes: int, packed_bytes: int) -> None:
         )
 
 
-def _read_all(stream: BinaryIO | gzip.GzipFile, packed: BinaryIO | None = None) -> bytes:
+def _read_all(stream: BinaryIO | gzip.GzipFile, packed: BinaryIO | None = None, tell: Tell = untold) -> bytes:
     whole = io.BytesIO()
-    while piece := stream.read(2**22):
+    while piece := stream.read(_PIECE_BYTES):
         whole.write(piece)
         if packed and packed.seekable():
             check_packing(whole.tell(), packed.tell())
+            tell(packed.tell() / max(os.fstat(packed.fileno()).st_size, packed.tell()))
         if whole.tell() > MAX_UNPACKED_BYTES:
             raise InputError(
                 f"gzipped or piped data is limited to {MAX_UNPACKED_BYTES // 2**30} GiB; give a plain file."
@@ -161,8 +188,14 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.{kept}") from error
 
 
-def write_file(path: Path, data: bytes, pack: bool = False) -> None:
+def write_file(path: Path, data: bytes | Iterable[bytes], pack: bool = False) -> None:
     """Write atomically, gzipped if asked or if the name ends in `.gz`."""
-    with replacing(path) as scratch:
-        pack = pack or path.suffix.lower() == ".gz"
-        scratch.write_bytes(gzip.compress(data, compresslevel=6, mtime=0) if pack else data)
+    pieces = [data] if isinstance(data, bytes) else data
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        stream.writelines(_gzipped(pieces) if pack or path.suffix.lower() == ".gz" else pieces)
+
+
+def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    packer = zlib.compressobj(level=4, wbits=31)
+    yield from map(packer.compress, pieces)
+    yield packer.flush()

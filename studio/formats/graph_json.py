@@ -1,39 +1,43 @@
 """Our graph file. It holds all that a `Graph` holds, and its shapes may be symbolic."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
-from studio.formats import op_attributes
-from studio.formats.documents import Record, check_header, convert, declared_format, encode
+from studio.formats import graph_columns, op_attributes
+from studio.formats.bundle import Bundle
+from studio.formats.documents import Record, check_header, convert, declared_format, encode_in_pieces, in_brackets
 from studio.formats.files import InputFile
-from studio.formats.json_text import parse_json
+from studio.formats.graph_columns import Amount as Amount
+from studio.formats.graph_columns import Lengths, Name
+from studio.formats.json_text import parse_outline, parsed
 from studio.model import kinds
 from studio.model.arrays import NONE
-from studio.model.builder import MAX_AXES, GraphBuilder, Op, Tensor, Wait
-from studio.model.dtypes import canonical_dtype
+from studio.model.batches import Tell, batches, part
+from studio.model.draft import Draft, OpColumns, TensorColumns, TensorIndex, op_batches, tensor_batches
 from studio.model.errors import InputError, at, counted, listing, suggestion
-from studio.model.graph import Graph, Phase, Role
+from studio.model.graph import Graph
 from studio.model.source import Source
 
 FORMAT = "studio-graph"
 VERSION = 1
-_MAX_FACTORS = 16
 
-Amount = Annotated[float, Meta(ge=0, le=1e30)]
-Name = Annotated[str, Meta(min_length=1)]
+RoleName = Literal["activation", "input", "weight", "output"]
+PhaseName = Literal["forward", "backward", "weight_grad", "update"]
+_ROLES, _PHASES = get_args(RoleName), get_args(PhaseName)
+"""In the order of `Role` and `Phase`."""
 
 
 class TensorRecord(Record):
     """With neither `shape` nor `bytes`, the size is unknown."""
 
-    shape: Annotated[list[int | str], Meta(max_length=MAX_AXES)] | None = None
+    shape: Lengths | None = None
     dtype: str = "float32"
     bytes: int | None = None
-    role: Literal["activation", "input", "weight", "output"] = "activation"
+    role: RoleName = "activation"
     batch_axis: Annotated[int, Meta(ge=0, le=64)] | None = None
     transfer_us: Amount | None = None
 
@@ -50,7 +54,7 @@ class OpRecord(Record):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     module: str = ""
-    phase: Literal["forward", "backward", "weight_grad", "update"] = "forward"
+    phase: PhaseName = "forward"
     flops: Amount | None = None
     time_us: Amount | None = None
     backend_time_us: dict[str, Amount] | None = None
@@ -61,169 +65,134 @@ class OpRecord(Record):
     attributes: dict[str, Any] | None = None
 
 
-class GraphRecord(Record, kw_only=True):
+class _Head(Record):
     format: str
     version: int
     name: str = ""
-    tensors: dict[str, TensorRecord] | None = None
-    ops: list[OpRecord]
+
+
+class _Document(_Head, kw_only=True):
+    tensors: dict[str, Any] | None = None
+    ops: list[Any]
 
 
 def sniff(file: InputFile) -> bool:
     return declared_format(file) == FORMAT
 
 
-def read_source(file: InputFile, notes: list[str]) -> Source:
-    content = file.text.encode()
-    record = read_record(parse_json(content))
-    notes += _likely_slips(record)
-    lengths = (length for tensor in (record.tensors or {}).values() for length in tensor.shape or ())
-    dims = {factor: None for length in lengths for factor in _factors(length) if not factor.isdecimal()}
-    return Source(FORMAT, record.name or file.stem.removesuffix(".graph"), content, tuple(dims))
+def read(file: InputFile, notes: list[str]) -> Bundle:
+    """A graph whose shapes are all fixed is built at once."""
+    draft = _draft(file, notes, part(file.tell, 0, 0.75))
+    if dims := graph_columns.symbolic_dims(draft):
+        return Bundle(Source(graph_columns.FORMAT, draft.name, graph_columns.source_content(draft), dims))
+    return Bundle(Source(FORMAT, draft.name, b""), graph=graph_columns.sized(draft, {}, part(file.tell, 0.75, 1)))
 
 
-def _likely_slips(record: GraphRecord) -> Iterator[str]:
+def _draft(file: InputFile, notes: list[str], tell: Tell) -> Draft:
+    document = parse_outline(file.utf8, {"tensors": dict, "ops": list})
+    check_header(document, FORMAT, VERSION)
+    document = convert({"format": FORMAT, "version": VERSION} | document, _Document)
+    draft = Draft(document.name or file.stem.removesuffix(".graph"))
+    listed = document.tensors or {}
+    entries = iter(listed.items())
+    for rows in batches(len(listed), part(tell, 0.1, 0.4)):
+        draft.add(graph_columns.checked_tensors(_tensor_columns(dict(islice(entries, rows.stop - rows.start)))))
+    index = TensorIndex(draft)
+    for rows in batches(len(document.ops), part(tell, 0.45, 1)):
+        draft.add(graph_columns.checked_ops(_op_columns(_op_records(document.ops[rows], rows.start), index)))
+    draft.place_waits()
+    notes += _likely_slips(draft, len(listed))
+    return draft
+
+
+def _tensor_columns(entries: Mapping[str, Any]) -> TensorColumns:
+    documents = parsed(list(entries.values()))
+    try:
+        records = convert(documents, list[TensorRecord])
+    except InputError:
+        for name, document in zip(entries, documents, strict=True):
+            with at(f"tensor '{name}'"):
+                convert(document, TensorRecord)
+        raise
+    return TensorColumns(
+        list(entries),
+        [record.shape for record in records],
+        [record.dtype for record in records],
+        [_ROLES.index(record.role) for record in records],
+        [record.bytes for record in records],
+        [NONE if record.batch_axis is None else record.batch_axis for record in records],
+        [record.transfer_us for record in records],
+    )
+
+
+def _op_records(entries: list[Any], first: int) -> list[OpRecord]:
+    documents = parsed(entries)
+    try:
+        return convert(documents, list[OpRecord])
+    except InputError:
+        for number, document in enumerate(documents, first):
+            convert(document, OpRecord, f"ops[{number}]")
+        raise
+
+
+def _op_columns(records: Sequence[OpRecord], index: TensorIndex) -> OpColumns:
+    return OpColumns(
+        [record.name for record in records],
+        [record.kind for record in records],
+        *index.sides(records),
+        [record.module for record in records],
+        [_PHASES.index(record.phase) for record in records],
+        [record.flops for record in records],
+        [record.time_us for record in records],
+        [record.backend_time_us for record in records],
+        [record.constant for record in records],
+        [record.colocation for record in records],
+        [record.stream for record in records],
+        [[(it.op, it.lag_us, it.from_start) for it in record.waits] if record.waits else () for record in records],
+        [record.attributes for record in records],
+    )
+
+
+def _likely_slips(draft: Draft, listed: int) -> Iterator[str]:
     """Any name is allowed for a tensor, a kind and an attribute, so a misspelt one would just mean something else."""
-    known = {"", *(record.tensors or ()), *(name for op in record.ops for name in op.outputs)}
-    if unmade := list({name: None for op in record.ops for name in op.inputs if name not in known}):
+    names = draft.tensors.names
+    made = {tensor for row in draft.ops.outputs for tensor in row if tensor >= listed}
+    if unmade := [names[tensor] for tensor in range(listed, len(names)) if tensor not in made]:
+        known = chain(names[:listed], (names[tensor] for tensor in made))
         yield (
             f"{counted(len(unmade), 'input')} neither listed nor made by any op, and so taken as empty: "
             f"{listing(unmade)}.{suggestion(unmade[0], known)}"
         )
     with_rules = kinds.MATMUL_KINDS | kinds.COLLECTIVES | kinds.VIEWS | kinds.LOOKUPS
     by_letters = {kind.lower(): kind for kind in with_rules}
-    for kind in dict.fromkeys(op.kind for op in record.ops):
+    for kind in dict.fromkeys(draft.ops.kinds):
         if (meant := by_letters.get(re.sub(r"[-_ ]", "", kind.lower()), kind)) != kind:
             yield f"the kind '{kind}' is not known, and costs one FLOP per element. Did you mean '{meant}'?"
-    for key in dict.fromkeys(key for op in record.ops for key in op.attributes or ()):
+    for key in dict.fromkeys(key for attributes in draft.ops.attributes for key in attributes or ()):
         if key not in op_attributes.TYPES and (hint := suggestion(key, op_attributes.TYPES, closeness=0.85)):
             yield f"the attribute '{key}' has no effect.{hint}"
 
 
-def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Graph:
-    return from_record(read_record(parse_json(source.content)), source.name, dims)
-
-
-def read_record(document: Any) -> GraphRecord:
-    check_header(document, FORMAT, VERSION)
-    try:
-        return convert({"format": FORMAT, "version": VERSION} | document, GraphRecord)
-    except InputError as error:
-        if str(error).startswith("tensors[...]"):  # msgspec does not tell which key of a mapping is at fault.
-            for name, tensor in document["tensors"].items():
-                with at(f"tensor '{name}'"):
-                    convert(tensor, TensorRecord)
-        raise
-
-
-def from_record(record: GraphRecord, name: str, dims: Mapping[str, int]) -> Graph:
-    builder = GraphBuilder(name, list(map(_op, record.ops)))
-    for tensor_name, tensor in (record.tensors or {}).items():
-        builder.add_tensor(_tensor(tensor_name, tensor, dims))
-    graph = builder.build()
-    for op, attributes in graph.attributes.items():
-        if unknown := [maker for _, maker in attributes.get("gradients", ()) if maker not in graph.index]:
-            raise InputError(f"op '{graph.names[op]}': its gradients name '{unknown[0]}', which is no op.")
-    return graph
-
-
-def _factors(length: int | str) -> list[str]:
-    """A symbolic length is a name, or a product such as `4*batch`."""
-    if isinstance(length, int):
-        return []
-    factors = [factor.strip() for factor in length.split("*")]
-    if len(factors) > _MAX_FACTORS or not all(re.fullmatch(r"\w{1,64}", factor) for factor in factors):
-        raise InputError(f"'{length}' in a shape is neither a number, a name, nor a product such as '4*batch'.")
-    return factors
-
-
-def _length(length: int | str, dims: Mapping[str, int]) -> int:
-    if isinstance(length, int):
-        return length
-    if unknown := [factor for factor in _factors(length) if not factor.isdecimal() and factor not in dims]:
-        raise InputError(f"the dimension '{unknown[0]}' has no value.")
-    return math.prod(int(factor) if factor.isdecimal() else dims[factor] for factor in _factors(length))
-
-
-def _tensor(name: str, record: TensorRecord, dims: Mapping[str, int]) -> Tensor:
-    with at(f"tensor '{name}'"):
-        shape = None if record.shape is None else tuple(_length(length, dims) for length in record.shape)
-        if shape is not None and record.bytes is not None:
-            raise InputError("give either its shape or its bytes, not both.")
-        if shape is not None and record.batch_axis is not None and record.batch_axis >= len(shape):
-            raise InputError(f"batch_axis is {record.batch_axis}, but the shape has {len(shape)} axes.")
-        return Tensor(
-            name,
-            shape,
-            canonical_dtype(record.dtype),
-            Role[record.role.upper()],
-            record.bytes,
-            NONE if record.batch_axis is None else record.batch_axis,
-            math.nan if record.transfer_us is None else record.transfer_us,
-        )
-
-
-def _op(record: OpRecord) -> Op:
-    attributes = record.attributes
-    if attributes:
-        with at(f"op '{record.name}'"):
-            attributes = op_attributes.checked(attributes)
-    return Op(
-        record.name,
-        record.kind,
-        record.inputs,
-        record.outputs,
-        module=record.module,
-        phase=Phase[record.phase.upper()],
-        flops=record.flops,
-        time_us=math.nan if record.time_us is None else record.time_us,
-        backend_time_us=record.backend_time_us,
-        constant=record.constant,
-        colocation=record.colocation,
-        stream=record.stream,
-        waits=[Wait(wait.op, wait.lag_us, wait.from_start) for wait in record.waits],
-        attributes=attributes,
-    )
-
-
-def to_record(graph: Graph) -> GraphRecord:
-    builder = GraphBuilder.from_graph(graph)
-    tensors = {name: _tensor_record(tensor) for name, tensor in builder.tensors.items()}
-    return GraphRecord(
-        format=FORMAT, version=VERSION, name=graph.name, tensors=tensors, ops=list(map(_op_record, builder.ops))
-    )
-
-
-def _stated(value: float) -> float | None:
-    return None if math.isnan(value) else value
-
-
-def _tensor_record(tensor: Tensor) -> TensorRecord:
-    role: Any = tensor.role.name.lower()
-    shape: list[int | str] | None = None if tensor.shape is None else list(tensor.shape)
-    axis = None if tensor.batch_axis == NONE else tensor.batch_axis
-    return TensorRecord(shape, tensor.dtype, tensor.size, role, axis, _stated(tensor.transfer_us))
-
-
-def _op_record(op: Op) -> OpRecord:
-    phase: Any = op.phase.name.lower()
-    return OpRecord(
-        op.name,
-        op.kind,
-        tuple(op.inputs),
-        tuple(op.outputs),
-        module=op.module,
-        phase=phase,
-        flops=op.flops,
-        time_us=_stated(op.time_us),
-        backend_time_us=dict(op.backend_time_us) if op.backend_time_us else None,
-        constant=op.constant,
-        colocation=op.colocation,
-        stream=op.stream,
-        waits=tuple(WaitRecord(*wait) for wait in op.waits),
-        attributes=dict(op.attributes) if op.attributes else None,
-    )
-
-
 def dump(graph: Graph) -> bytes:
-    return encode(to_record(graph))
+    tensors = in_brackets(b"{}", map(_written_tensors, tensor_batches(graph)))
+    ops = in_brackets(b"[]", (_written_ops(batch, graph) for batch in op_batches(graph)))
+    return b"".join((*encode_in_pieces(_Head(FORMAT, VERSION, graph.name), tensors=tensors, ops=ops), b"\n"))
+
+
+def _written_tensors(batch: TensorColumns) -> dict[str, TensorRecord]:
+    roles = [_ROLES[role] for role in batch.roles]
+    axes = [None if axis == NONE else axis for axis in batch.batch_axes]
+    records = map(TensorRecord, batch.shapes, batch.dtypes, batch.sizes, roles, axes, batch.transfer_us)
+    return dict(zip(batch.names, records, strict=True))
+
+
+def _written_ops(batch: OpColumns, graph: Graph) -> list[OpRecord]:
+    """`OpRecord` has its keys in the order of the columns."""
+    tensor_name = graph.tensors.names.__getitem__
+    changed: dict[str, Any] = {
+        "inputs": [tuple(map(tensor_name, row)) for row in batch.inputs],
+        "outputs": [tuple(map(tensor_name, row)) for row in batch.outputs],
+        "phases": [_PHASES[phase] for phase in batch.phases],
+        "waits": [tuple(WaitRecord(graph.names[on], lag, start) for on, lag, start in own) for own in batch.waits],
+    }
+    return list(map(OpRecord, *(vars(batch) | changed).values()))

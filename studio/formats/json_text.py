@@ -2,9 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec import Raw
 
 from studio.formats.slips import slip_near
 from studio.model.errors import InputError
@@ -34,6 +37,41 @@ def parse_json(text: str | bytes) -> Any:
         raise InputError("the JSON is nested too deeply; the limit is several hundred levels.") from error
     except ValueError as error:
         raise InputError("a number in the JSON has thousands of digits.") from error
+
+
+def parse_outline(data: bytes | memoryview, outline: Mapping[str, Any]) -> Any:
+    """Like `parse_json`, but the items of long lists and mappings may be left as text, for `parsed` to take in batches.
+
+    `outline` gives `list` or `dict` for each key that holds such, or an outline of its own.
+    """
+    try:
+        return _outlined(data, outline)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return parse_json(bytes(data).decode(errors="replace"))  # It tells what is wrong, if anything is.
+
+
+def parsed(items: list[Any]) -> list[Any]:
+    """Items of a list, or values of a mapping, from `parse_outline`."""
+    return parse_json(msgspec.json.encode(items)) if items and isinstance(items[0], Raw) else items
+
+
+def _outlined(data: bytes | memoryview | Raw, outline: Any) -> Any:
+    if outline is list:
+        return msgspec.json.decode(data, type=list[Raw])
+    members = msgspec.json.decode(data, type=dict[str, Raw])
+    if _colons(msgspec.json.encode(members)) != _colons(data):
+        raise msgspec.DecodeError("a key may be given twice")
+    if outline is dict:
+        return members
+    return {
+        key: _outlined(raw, outline[key]) if key in outline else parse_json(bytes(raw)) for key, raw in members.items()
+    }
+
+
+def _colons(data: Any) -> int:
+    """numpy lets other threads run meanwhile."""
+    text = np.frombuffer(data, np.uint8)
+    return sum(int(np.count_nonzero(text[start : start + 2**20] == ord(":"))) for start in range(0, len(text), 2**20))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """The `.studio` project: gzipped JSON that needs no other file."""
 
 import math
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from studio.formats import devices, graph_json, scenario_records, trace_records
-from studio.formats.documents import Record, check_header, convert, declared_format, encode
+from studio.formats import devices, graph_columns, scenario_records, trace_records
+from studio.formats.documents import Record, check_header, convert, declared_format, encode_in_pieces
 from studio.formats.files import InputFile, write_file
-from studio.formats.json_text import parse_json
+from studio.formats.json_text import parse_json, parse_outline
 from studio.formats.scenario_records import ScenarioRecord
+from studio.model.batches import part
 from studio.model.errors import InputError, at, counted
 from studio.model.graph import Graph
 from studio.model.profile import Profile
@@ -35,18 +37,16 @@ class SourceRecord(Record):
 class ProfileRecord(Record):
     name: str
     coverage: Annotated[float, Meta(ge=0, le=1)]
-    time_us: list[graph_json.Amount | None]
+    time_us: list[graph_columns.Amount | None]
     device: devices.DeviceRecord | None = None
     graph: Any = None
     """Only where it was measured at other dimensions than the project's."""
 
 
-class ProjectRecord(Record):
+class _Head(Record):
     format: str
     version: int
     current: ScenarioRecord
-    graph: Any
-    """At the dimensions of `current`."""
     scenarios: dict[str, ScenarioRecord] | None = None
     baseline: str | None = None
     profiles: tuple[ProfileRecord, ...] = ()
@@ -54,16 +54,21 @@ class ProjectRecord(Record):
     recording: trace_records.RecordingRecord | None = None
 
 
+class ProjectRecord(_Head, kw_only=True):
+    graph: Any
+    """At the dimensions of `current`."""
+
+
 def sniff(file: InputFile) -> bool:
     return declared_format(file) == FORMAT
 
 
 def read(file: InputFile, notes: list[str]) -> Project:
-    document = parse_json(file.text)
+    document = parse_outline(file.utf8, {"graph": graph_columns.OUTLINE})
     check_header(document, FORMAT, VERSION)
     record = convert(document, ProjectRecord)
     with at("graph"):
-        graph = _graph(record.graph)
+        graph = graph_columns.read(record.graph, part(file.tell, 0.1, 0.9))
     with at("profiles"):
         profiles = [_profile(each, graph) for each in record.profiles]
     with at("recording"):
@@ -72,6 +77,7 @@ def read(file: InputFile, notes: list[str]) -> Project:
     source = Source(stored.format, stored.name, stored.content, stored.dims, stored.folder) if stored else None
 
     def scenario(entry: ScenarioRecord) -> Scenario:
+        file.tell(0.9)
         return _fitting(scenario_records.from_record(entry, graph, profiles), source, recording)
 
     with at("current"):
@@ -97,43 +103,40 @@ def _fitting(scenario: Scenario, source: Source | None, recording: Recording | N
     return scenario
 
 
-def _graph(document: Any) -> Graph:
-    record = graph_json.read_record(document)
-    return graph_json.from_record(record, record.name, {})
-
-
 def _profile(record: ProfileRecord, graph: Graph) -> Profile:
-    measured = graph if record.graph is None else _graph(record.graph)
+    measured = graph if record.graph is None else graph_columns.read(record.graph)
     if len(record.time_us) != len(graph) or measured.names != graph.names:
         raise InputError(f"the ops of '{record.name}' are not the graph's.")
     device = devices.device_from_record(record.device) if record.device else None
     return Profile(record.name, measured, np.array(record.time_us, float), record.coverage, device)
 
 
-def _profile_record(profile: Profile, graph: Graph, stored: graph_json.GraphRecord) -> ProfileRecord:
-    measured = stored if profile.graph is graph else graph_json.to_record(profile.graph)
+def _are_alike(one: Graph, other: Graph) -> bool:
+    pairs = zip_longest(graph_columns.pieces(one), graph_columns.pieces(other))
+    return one is other or all(mine == theirs for mine, theirs in pairs)
+
+
+def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
     return ProfileRecord(
         profile.name,
         min(profile.coverage, 1.0),  # A sum of shares can be a rounding error above it.
         [None if math.isnan(time) else time for time in profile.time_us.tolist()],
         devices.device_to_record(profile.device) if profile.device else None,
-        None if measured == stored else measured,
+        None if _are_alike(profile.graph, graph) else parse_json(b"".join(graph_columns.pieces(profile.graph))),
     )
 
 
 def save(project: Project, path: Path) -> None:
     graph, source, current = project.graph, project.source, Scenario.of(project)
     profiles = list(dict.fromkeys(each.profile for each in (current, *project.scenarios.values()) if each.profile))
-    stored = graph_json.to_record(graph)
-    record = ProjectRecord(
+    head = _Head(
         FORMAT,
         VERSION,
         scenario_records.to_record(current, graph, profiles),
-        stored,
         {name: scenario_records.to_record(each, graph, profiles) for name, each in project.scenarios.items()} or None,
         project.baseline,
-        tuple(_profile_record(profile, graph, stored) for profile in profiles),
+        tuple(_profile_record(profile, graph) for profile in profiles),
         SourceRecord(source.format, source.name, source.dims, source.folder, source.content) if source else None,
         trace_records.recording_to_record(project.recording) if project.recording else None,
     )
-    write_file(path, encode(record), pack=True)
+    write_file(path, chain(encode_in_pieces(head, graph=graph_columns.pieces(graph)), [b"\n"]), pack=True)

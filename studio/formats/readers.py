@@ -11,6 +11,7 @@ from studio.formats import (
     chrome_trace,
     devices,
     glow_devices,
+    graph_columns,
     graph_json,
     kineto,
     onnx,
@@ -67,7 +68,7 @@ _CURVE_TABLE = Reader("a curve (columns bytes and time_us)", "curve", curve_tabl
 READERS = (
     Reader("a Lancet profile", "profile", lancet_profile.sniff, lancet_profile.read),
     Reader("a project", "model", project_file.sniff, project_file.read),
-    Reader("a graph", "model", graph_json.sniff, graph_json.read_source),
+    Reader("a graph", "model", graph_json.sniff, graph_json.read),
     Reader("a manifest of ONNX pieces", "model", manifest.sniff, manifest.read),
     Reader("a placement benchmark instance", "model", placement.sniff, placement.read),
     Reader("a PipeDream profile", "model", pipedream.sniff, pipedream.read),
@@ -93,7 +94,7 @@ RANK_READERS: tuple[RankReader, ...] = (
 
 BUILDERS: Mapping[str, Callable[[Source, Mapping[str, int], list[str]], Graph]] = {
     "onnx": onnx.build_graph,
-    graph_json.FORMAT: graph_json.build_graph,
+    graph_columns.FORMAT: graph_columns.build_graph,
     dfg.FORMAT: dfg.build_graph,
 }
 """By `Source.format`: the function that sizes it."""
@@ -155,7 +156,7 @@ def load(path: Path, notes: list[str], purpose: Purpose | None = None, report: R
         _check_trace_serves(path, purpose)
         return load_ranks([path], notes, report)
     with reading_in_bulk(path), at(path):
-        file = read_file(path)
+        file = read_file(path, lambda share: report(share, f"Reading {path.name}"))
         reader = _reader_for(file, purpose)
         content = reader.read(file, own_notes)
     notes += (f"{path.name}: {note}" for note in (*file.notes, *own_notes))

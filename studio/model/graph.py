@@ -1,4 +1,4 @@
-"""The op graph, as columns. Build one with `GraphBuilder`, which validates it."""
+"""The op graph, as columns. Make one with `GraphBuilder`, or from a `Draft` with `finish`; both validate it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

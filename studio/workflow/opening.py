@@ -96,7 +96,7 @@ class Opened:
 
 
 def gather(request: Request, progress: Progress | None = None) -> Gathered:
-    """Raises `Cancelled` if `progress` is cancelled while a trace is read."""
+    """Raises `Cancelled` if `progress` is cancelled while a trace, a graph or a project is read."""
 
     def report(share: float, status: str) -> None:
         if progress and not progress.report(share, status):

@@ -5,12 +5,14 @@ from studio.formats.readers import load
 from studio.model.builder import GraphBuilder, Op, Tensor, Wait
 from studio.model.errors import InputError
 from studio.model.graph import Phase, Role
+from studio.workflow.sizing import build_graph
 from tests.support.builders import make_graph
 from tests.support.samples import GRAPH, write
 
 
 def read(folder, content, **dims):
-    return graph_json.build_graph(load(write(folder, content), []).content, dims, [])
+    bundle = load(write(folder, content), []).content
+    return bundle.graph or build_graph(bundle.source, dims, [])
 
 
 def test_a_round_trip_keeps_every_field(tmp_path):
