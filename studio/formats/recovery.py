@@ -1,6 +1,8 @@
 """Autosaves: a project, and beside it a note of what it was called."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from studio.formats import project_file
@@ -26,6 +28,7 @@ class Autosaved:
     title: str
     original: Path | None
     """Where the user last saved it."""
+    when: datetime = field(default_factory=datetime.now)
 
 
 def write(autosaved: Autosaved, project: Project) -> None:
@@ -36,11 +39,21 @@ def write(autosaved: Autosaved, project: Project) -> None:
 
 def found_in(folder: Path) -> list[Autosaved]:
     """The newest first."""
+    found = []
+    with suppress(OSError):
+        for file in folder.glob("*.studio"):
+            with suppress(OSError):  # Another window may remove its own at any moment.
+                found.append(_described(file))
+    return sorted(found, key=lambda each: each.when, reverse=True)
+
+
+def move(file: Path, to: Path) -> None:
     try:
-        files = sorted(folder.glob("*.studio"), key=lambda file: -file.stat().st_mtime)
-    except OSError:
-        return []
-    return [_described(file) for file in files]
+        file.replace(to)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be moved: {error.strerror}.") from error
+    with suppress(OSError):
+        file.with_suffix(".json").replace(to.with_suffix(".json"))
 
 
 def remove(file: Path) -> None:
@@ -50,10 +63,11 @@ def remove(file: Path) -> None:
 
 def _described(file: Path) -> Autosaved:
     """The project is worth having even if its note is lost."""
+    when = datetime.fromtimestamp(file.stat().st_mtime)
     try:
         document = parse_json(file.with_suffix(".json").read_bytes())
         check_header(document, FORMAT, VERSION)
         note = convert(document, _Note)
     except (OSError, InputError):
-        return Autosaved(file, "a project", None)
-    return Autosaved(file, note.title, Path(note.original) if note.original else None)
+        return Autosaved(file, "a project", None, when)
+    return Autosaved(file, note.title, Path(note.original) if note.original else None, when)

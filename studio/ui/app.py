@@ -15,6 +15,8 @@ from studio.workflow.opening import Request
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
 
+    from studio.ui.window import MainWindow
+
 
 def application(platform: str | None = None) -> "QApplication":
     try:
@@ -61,8 +63,24 @@ def show_window(request: Request) -> int:
     window.files.open(request) if request.files else window.files.open_example(DEFAULT_EXAMPLE, request)
     window.autosave.offer()
     sys.excepthook = lambda kind, error, trace: window.banner.tell(f"That did not work: {explain(error)}")
-    signal.signal(signal.SIGINT, lambda *_: window.close())
+    _end_gracefully(app, window)
     status = app.exec()
     if window.left_work_behind:
         os._exit(status)  # Tearing the interpreter down under a running job could crash.
     return status
+
+
+def _end_gracefully(app: "QApplication", window: "MainWindow") -> None:
+    """Ctrl+C asks, like closing. When the system ends the program, nobody is there to ask."""
+    from PySide6.QtCore import QTimer
+
+    def end() -> None:
+        window.autosave.leave_for_next_time()
+        window.close_without_asking()
+
+    # A handler runs between any two lines, such as in the middle of a paint.
+    signal.signal(signal.SIGINT, lambda *_: QTimer.singleShot(0, window, window.close))
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is not signal.SIG_IGN:  # As by nohup.
+            signal.signal(number, lambda *_: QTimer.singleShot(0, window, end))
+    app.commitDataRequest.connect(lambda _: window.autosave.flush())

@@ -37,6 +37,9 @@ class _Job:
     writes: bool = False
     progress: Progress | None = None
     """Of a long job that a move by hand stops."""
+    opens: bool = False
+    """It brings files of its own, so it still makes sense once another model has come."""
+    edits: bool = False
 
 
 def _only_viewed_otherwise(project: Project, saved: Project) -> bool:
@@ -102,6 +105,11 @@ class Document(QObject):
         return not (self.is_trace and self._saved and _only_viewed_otherwise(self.snapshot.project, self._saved))
 
     @property
+    def has_work_to_lose(self) -> bool:
+        """Edits count from when they are made, and a long job from its first find."""
+        return self.modified or any(job and job.edits and not job.progress for job in (self._job, *self._jobs))
+
+    @property
     def has_waiting_edits(self) -> bool:
         return any(job.supersedes for job in self._jobs)
 
@@ -122,12 +130,18 @@ class Document(QObject):
         done: Callable[[Any], None],
         writes: bool = False,
         progress: Progress | None = None,
+        opens: bool = False,
     ) -> None:
         """Do `work` on the worker once earlier jobs are through, and hand its answer to `done` here."""
-        self._enqueue(_Job(label, work, done, writes=writes, progress=progress))
+        self._enqueue(_Job(label, work, done, writes=writes, progress=progress, opens=opens))
 
     def open(
-        self, label: str, make: Callable[[], Opened], path: Path | None = None, progress: Progress | None = None
+        self,
+        label: str,
+        make: Callable[[], Opened],
+        path: Path | None = None,
+        progress: Progress | None = None,
+        is_saved: bool = True,
     ) -> None:
         """Replace what is open, unless `make` fails or `progress` is cancelled."""
 
@@ -135,13 +149,22 @@ class Document(QObject):
             if progress and progress.cancelled:
                 return
             self.show_preview(None)
-            self._jobs.clear()  # They were meant for the model that is going.
-            self.snapshot, self.previous, self.path, self._saved = snapshot, None, path, snapshot.project
+            self._jobs = deque(job for job in self._jobs if job.opens)  # The rest were for the model that is going.
+            self.snapshot, self.previous, self.path = snapshot, None, path
+            self._saved = snapshot.project if is_saved else None
             self._set_selection(Selection())
             for signal in (self.opened, self.changed, self.selection_changed):
                 signal.emit()
 
-        self.run(label, lambda _: Snapshot.of(History((Step(label, make()),))), show)
+        self._enqueue(
+            _Job(label, lambda _: Snapshot.of(History((Step(label, make()),))), show, opens=True, edits=not is_saved)
+        )
+
+    def stop_long_jobs(self) -> None:
+        """Each keeps the best that it has found."""
+        for job in (self._job, *self._jobs):
+            if job and job.progress:
+                job.progress.cancelled = True
 
     def edit(self, label: str, change: Change, supersedes: bool = False, progress: Progress | None = None) -> None:
         """One undoable step. If it `supersedes`, it replaces a step of the same label that is still waiting."""
@@ -232,10 +255,6 @@ class Document(QObject):
         self._saved, self.path = project, path
         self.state_changed.emit()
 
-    def mark_unsaved(self) -> None:
-        self._saved = None
-        self.state_changed.emit()
-
     def select(self, selection: Selection) -> None:
         self._set_selection(selection)
         self.selection_changed.emit()
@@ -262,7 +281,7 @@ class Document(QObject):
             is_new = snapshot and history is not snapshot.history
             return Snapshot.of(history, snapshot.coloring) if snapshot and history and is_new else None
 
-        self._enqueue(_Job(label, work, self._show, supersedes, progress=progress))
+        self._enqueue(_Job(label, work, self._show, supersedes, progress=progress, edits=True))
 
     def _show(self, snapshot: Snapshot | None) -> None:
         if snapshot and self.snapshot:

@@ -90,7 +90,8 @@ class Files(QObject):
             if read and not progress.cancelled:
                 self._gathered(*read)
 
-        self._document.run(OPENING, work, done)
+        self._document.stop_long_jobs()
+        self._document.run(OPENING, work, done, opens=True)
 
     @property
     def opening(self) -> Progress | None:
@@ -119,11 +120,24 @@ class Files(QObject):
             self._example_cluster = None if changes.devices else project.cluster
             return Opened(project, [f"This is an example. {EXAMPLES[name].hint}"])
 
-        self.unless_unsaved(lambda: self._document.open("Opening the example", make))
+        self.once_free(lambda: self._document.open("Opening the example", make))
+
+    def once_free(self, replace_model: Callable[[], None]) -> None:
+        """A long job is stopped first, so that the question about unsaved work covers what it has found."""
+        document = self._document
+        if document.running:
+            document.stop_long_jobs()
+            document.run(OPENING, lambda _: None, lambda _: self.unless_unsaved(replace_model), opens=True)
+        else:
+            self.unless_unsaved(replace_model)
 
     def unless_unsaved(self, proceed: Callable[[], None]) -> None:
-        if self._document.modified:
-            answers = {"Save": lambda: self.save(then=proceed), "Discard": proceed}
+        def save() -> None:
+            self._document.stop_long_jobs()
+            self.save(then=partial(self.unless_unsaved, proceed))  # There may be edits while it is written.
+
+        if self._document.has_work_to_lose:
+            answers = {"Save": save, "Discard": proceed}
             choose(self._window, "Unsaved changes", f"Save the changes to {self._stem()}?", answers)
         else:
             proceed()

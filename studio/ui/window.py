@@ -47,7 +47,7 @@ Kind = TypeVar("Kind", bound=QWidget)
 
 class MainWindow(QMainWindow):
     closing = Signal()
-    """The user has asked to close: long jobs should give up. Every `Worker` under the window is stopped for them."""
+    """The window is about to close: long jobs should give up. Every `Worker` under the window is stopped for them."""
 
     def __init__(self, home: Path | None = None) -> None:
         """Preferences and autosaves are kept in `home`; without one, nowhere."""
@@ -58,7 +58,7 @@ class MainWindow(QMainWindow):
         self.document = Document(self)
         self.dragging = Dragging(self.document, self)
         self.files = Files(self.document, self)
-        self.autosave = Autosave(self.document, self, home and home / "recovery")
+        self.autosave = Autosave(self.document, self.files, self, home and home / "recovery")
         self.optimising, self.searching = Optimising(self.document), Searching(self.document)
         self.last_strategy = "balanced", PartitionOptions()
         self.sweeps = SweepLauncher(self)
@@ -126,16 +126,18 @@ class MainWindow(QMainWindow):
             self.files.open_paths(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.closing.emit()
         if self.document.is_writing:
             event.ignore()
+            self.document.stop_long_jobs()  # The file may be waiting behind one.
+            self.files.cancel()
             self._closes_once_written = True
             self.status.tell("Closing once the file is written…")
             return
-        if self.document.modified and not self._may_close:
+        if self.document.has_work_to_lose and not self._may_close:
             event.ignore()
             self.files.unless_unsaved(lambda: QTimer.singleShot(0, self, self.close_without_asking))
             return
+        self.closing.emit()
         self.habits.kept.geometry = bytes(self.saveGeometry().data())
         self.habits.kept.layouts = self.workspace.layouts
         self.habits.save()
@@ -197,6 +199,7 @@ class MainWindow(QMainWindow):
         self.document.opened.connect(self._make_room)
         self.document.changed.connect(self.banner.hide)
         self.document.state_changed.connect(self._show_state)
+        self.document.changed.connect(self._show_state)
         self.document.selection_changed.connect(self._show_selection)
 
     def _make_room(self) -> None:
@@ -218,6 +221,7 @@ class MainWindow(QMainWindow):
     def _show_state(self) -> None:
         document = self.document
         name = document.path.name if document.path else document.result.graph.name if document.result else ""
+        name = name.replace("[*]", "[*][*]")  # Qt's placeholder for the unsaved mark.
         self.setWindowTitle(f"{name}{'*' * document.modified} – Partition Studio" if name else "Partition Studio")
         if self._closes_once_written and not document.is_writing:
             self._closes_once_written = False

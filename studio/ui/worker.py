@@ -82,7 +82,7 @@ class Worker(QObject):
             answer, failure = None, None
             try:
                 answer = work()
-            except Exception as error:
+            except BaseException as error:  # A library's exit or panic too, or the answer would never come.
                 failure = explain(error)
             with self._answering:
                 if not self._stopped:

@@ -76,9 +76,10 @@ def _reorder(window: "MainWindow", by: int) -> None:
     ids = [device.id for device in _chosen(window)][::-by]
 
     def change(project: Project) -> Project:
-        if not 0 <= project.cluster.position[ids[0]] + by < len(project.cluster.devices):
+        left = [each for each in ids if each in project.cluster.position]  # A removal may have been waiting.
+        if not (left and 0 <= project.cluster.position[left[0]] + by < len(project.cluster.devices)):
             return project
-        return reduce(lambda each, device: edit.reorder_device(each, device, by), ids, project)
+        return reduce(lambda each, device: edit.reorder_device(each, device, by), left, project)
 
     window.document.edit("Reorder devices", change)
 
