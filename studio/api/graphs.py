@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from studio.api.values import Project, Result
-from studio.engine.evaluate import evaluate
+from studio.api.values import Project, Result, simulated
 from studio.model import result as evaluated
 from studio.model.arrays import NONE
+from studio.model.graph import Phase
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -19,15 +19,15 @@ def to_networkx(result: Result | Project, /, *, partitions: bool = False) -> "nx
     """
     import networkx as nx
 
-    simulated = result._result if isinstance(result, Result) else evaluate(result._opened.project)
-    drawn: nx.DiGraph[str] = nx.DiGraph(name=simulated.graph.name)
-    (_add_partitions if partitions else _add_ops)(drawn, simulated)
+    behind = simulated(result)
+    drawn: nx.DiGraph[str] = nx.DiGraph(name=behind.graph.name)
+    (_add_partitions if partitions else _add_ops)(drawn, behind)
     return drawn
 
 
 def _add_ops(drawn: "nx.DiGraph[str]", result: evaluated.Result) -> None:
     graph, names = result.graph, result.graph.names
-    phases = ("forward", "backward", "weight_grad", "update")
+    phases = {phase: phase.name.lower() for phase in Phase}
     for op, name in enumerate(names):
         drawn.add_node(
             name,

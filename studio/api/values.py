@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from studio.engine.evaluate import evaluate
 from studio.formats import task_csv
 from studio.model import result as evaluated
-from studio.model.errors import counted
-from studio.workflow import report
+from studio.model.errors import at, counted
+from studio.workflow import advice, report
 from studio.workflow.opening import Opened
 
 
@@ -72,7 +73,8 @@ class Result:
 
     def report(self) -> dict[str, Any]:
         """What `partition-studio run --json` prints."""
-        return report.as_json(self._result, self._problems, [*self._project._opened.notes, *self._result.warnings])
+        warnings = [*self._project._opened.notes, *advice.warnings_of(self._result)]
+        return report.as_json(self._result, self._problems, warnings)
 
     def tasks(self) -> list[dict[str, Any]]:
         """The timeline in order of start, with the columns of the task CSV."""
@@ -80,3 +82,14 @@ class Result:
 
     def __repr__(self) -> str:
         return report.as_text(self._result, self._problems)
+
+
+def simulated(handle: Result | Project) -> evaluated.Result:
+    """What lies behind a result; a project is evaluated first."""
+    if isinstance(handle, Result):
+        return handle._result
+    if not isinstance(handle, Project):
+        raise TypeError(f"the first argument must be a Result or a Project, not {type(handle).__name__}.")
+    project = handle._opened.project
+    with at(project.graph.name):
+        return evaluate(project)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from studio.model.errors import InputError, suggestion
 from studio.model.units import SIZE
@@ -16,6 +16,8 @@ class Option:
     title: str
     meaning: str
     """Whole sentences that need no title before them, since `--help` gives none."""
+    separator: ClassVar[str] = ""
+    """What stands between the parts of a value that has several."""
 
     @property
     def placeholder(self) -> str:

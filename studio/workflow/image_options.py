@@ -41,6 +41,7 @@ PRESETS = {
 @dataclass(frozen=True)
 class Extent(Option):
     placeholder = "SIZE"
+    separator = "x"
 
     def parse(self, text: str) -> ImageSize:
         word = text.replace(" ", "").lower()
@@ -58,9 +59,10 @@ class Extent(Option):
 @dataclass(frozen=True)
 class TimeRange(Option):
     placeholder = "FROM..TO"
+    separator = ".."
 
     def parse(self, text: str) -> tuple[float, float]:
-        first, dots, last = (part.strip() for part in text.partition(".."))
+        first, dots, last = (part.strip() for part in text.partition(self.separator))
         if not dots:
             raise InputError(f"'{text}' is not a range; write it like 10ms..25ms, or leave one end out.")
         start, end = TIME.parse(first) if first else 0.0, TIME.parse(last) if last else math.inf
@@ -72,11 +74,12 @@ class TimeRange(Option):
 @dataclass(frozen=True)
 class Names(Option):
     placeholder = "A,B"
+    separator = ","
     known: tuple[str, ...] = ()
     """Empty allows any."""
 
     def parse(self, text: str) -> tuple[str, ...]:
-        names = tuple(filter(None, map(str.strip, text.split(","))))
+        names = tuple(filter(None, map(str.strip, text.split(self.separator))))
         if not names:
             raise InputError("name at least one.")
         if unknown := next((name for name in names if self.known and name not in self.known), None):
