@@ -13,7 +13,6 @@ from onnx import TensorProto, helper
 
 from studio.cli import main
 from studio.engine.evaluate import evaluate
-from studio.formats.pieces import writing
 from studio.formats.presets import preset_cluster
 from studio.model.errors import InputError
 from studio.model.plan import Partition, Plan
@@ -206,7 +205,7 @@ def test_only_an_earlier_export_is_replaced(project, tmp_path, monkeypatch):
     def full_disk(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(writing, "_append", full_disk)
+    monkeypatch.setattr("studio.formats.onnx.copying._append", full_disk)
     with pytest.raises(InputError, match="No space left"):
         split(project, out)
     assert contents(tmp_path) == before

@@ -1,27 +1,23 @@
 """Writes the pieces, their weights and the manifest."""
 
-from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
 from studio.formats import devices
 from studio.formats.documents import encode
 from studio.formats.files import read_file
 from studio.formats.folders import replacing_files, safe_stems
+from studio.formats.onnx.copying import copy_weights
 from studio.formats.onnx.protos import parse_model
 from studio.formats.onnx.stamps import pop_stamps
-from studio.formats.onnx.weights import WeightFiles, external_tensors, file_of, reference_of
-from studio.formats.onnx.wire import INLINE_BYTES
+from studio.formats.onnx.weights import WeightFiles, external_tensors, file_of
 from studio.formats.pieces import manifest
 from studio.formats.pieces.cutting import Cutter
 from studio.model.errors import InputError, listing
 from studio.model.result import Result
 from studio.model.source import Source
-
-_PAGE_BYTES = 4096
-"""Runtimes map weights that start on a page into memory, and copy the others."""
 
 
 def write_pieces(result: Result, source: Source, folder: Path, notes: list[str]) -> None:
@@ -43,7 +39,7 @@ def write_pieces(result: Result, source: Source, folder: Path, notes: list[str])
     taken = [name.removesuffix(".data").removesuffix(".onnx") for name in weight_files - set(stamps)]
     stems = safe_stems([partitions[home].name for home in order], taken)
     sources = [Path(source.folder) / name for name in (*stamps, *weight_files) if "\0" not in name]
-    records, absent = [], set()
+    records, absent = [], set[str]()
     with (
         replacing_files(folder, _earlier_export(folder), sources) as scratch,
         closing(WeightFiles(Path(source.folder), stamps, notes)) as files,
@@ -51,7 +47,7 @@ def write_pieces(result: Result, source: Source, folder: Path, notes: list[str])
         for home, stem in zip(order, stems, strict=True):
             model = cutter.model_of(home, partitions[home].name)
             data = scratch / f"{stem}.onnx.data"
-            absent |= _copy_weights(model, files, data)
+            absent.update(copy_weights(model.graph, files, data))
             (scratch / f"{stem}.onnx").write_bytes(model.SerializeToString())
             records.append(_record(result, home, model, f"{stem}.onnx", data.name if data.exists() else ""))
         record = manifest.Manifest(
@@ -105,39 +101,3 @@ def _earlier_export(folder: Path) -> list[str]:
     names = [name for piece in earlier.partitions for name in (piece.file, piece.data)]
     ours = [name for name in names if name.endswith((".onnx", ".onnx.data"))]
     return [manifest.FILE_NAME, *ours] if earlier.format == manifest.FORMAT else []
-
-
-def _copy_weights(model: ModelProto, files: WeightFiles, data: Path) -> set[str]:
-    """Point the model's tensors at copies in `data`, and return the names of the files that are absent."""
-    absent = set()
-    entries = [(reference_of(tensor), tensor, may_stay_out) for tensor, may_stay_out in external_tensors(model.graph)]
-    # In the order of the file, since a gzipped one can only be read forwards.
-    for reference, tensor, may_stay_out in sorted(entries, key=lambda entry: entry[0][:2]):
-        if not files.has(reference):
-            absent.add(reference.file)
-            continue
-        del tensor.external_data[:]
-        tensor.ClearField("data_location")
-        blocks: Iterable[bytes] = files.blocks(reference)
-        if reference.is_message:
-            unpacked = files.unpacked(reference)
-            if unpacked.data_type == TensorProto.STRING:
-                tensor.string_data.extend(unpacked.string_data)
-                continue
-            blocks = [unpacked.raw_data]
-        if may_stay_out and (reference.length is None or reference.length > INLINE_BYTES):
-            _append(data, blocks, tensor)
-        else:
-            tensor.raw_data = b"".join(blocks)
-    return absent
-
-
-def _append(data: Path, blocks: Iterable[bytes], tensor: TensorProto) -> None:
-    with data.open("ab") as stream:
-        stream.write(bytes(-stream.tell() % _PAGE_BYTES))
-        offset = stream.tell()
-        stream.writelines(blocks)
-        length = stream.tell() - offset
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in (("location", data.name), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))

@@ -1,24 +1,22 @@
 """Writes a source as a model that a runtime can load, and that refers to no file but its own."""
 
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO
 
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import numpy_helper
 
+from studio.formats.onnx.copying import copy_weights, external_bytes
 from studio.formats.onnx.protos import parse_model
 from studio.formats.onnx.stamps import pop_stamps
 from studio.formats.onnx.values import Array
-from studio.formats.onnx.weights import WeightFiles, external_tensors, reference_of
-from studio.formats.onnx.wire import INLINE_BYTES
+from studio.formats.onnx.weights import WeightFiles
 from studio.model.errors import InputError, counted, listing
 from studio.model.source import Source
 from studio.model.units import SIZE
 from studio.workflow.measuring.synthetic import Synthetic
 
-_PAGE_BYTES = 4096
 _COPIES_ON_DISK = 2
 """Ours, and the one that the runtime saves with its optimised graph."""
 
@@ -38,8 +36,16 @@ def write_runnable(
     model.ClearField("training_info")
     synthetic = Synthetic(model, dims)
     feeds = synthetic.inputs()
+    total = external_bytes(model.graph)
+    _check_room(path.parent, _COPIES_ON_DISK * total)
     with closing(WeightFiles(Path(source.folder), stamps, [])) as files:
-        absent = _gather_weights(model, files, synthetic, path.with_name(f"{path.name}.data"), report)
+        absent = copy_weights(
+            model.graph,
+            files,
+            path.with_name(f"{path.name}.data"),
+            stand_in=lambda tensor: (numpy_helper.from_array(block).raw_data for block in synthetic.weight(tensor)),
+            report=lambda copied_bytes: report(copied_bytes / max(total, 1)),
+        )
     path.write_bytes(model.SerializeToString())
     if absent:
         notes.append(
@@ -49,50 +55,9 @@ def write_runnable(
     return feeds
 
 
-def _gather_weights(
-    model: ModelProto, files: WeightFiles, synthetic: Synthetic, data: Path, report: Callable[[float], None]
-) -> list[str]:
-    """Return the file that each made-up tensor should have been in."""
-    entries = [(reference_of(tensor), tensor, may_stay_out) for tensor, may_stay_out in external_tensors(model.graph)]
-    entries.sort(key=lambda entry: entry[0][:2])  # A gzipped file can only be read forwards.
-    absent = [reference.file for reference, _, _ in entries if not files.has(reference)]
-    total = sum(reference.length or 0 for reference, _, _ in entries)
-    _check_room(data.parent, _COPIES_ON_DISK * total)
-    with data.open("wb") as stream:
-        for reference, tensor, may_stay_out in entries:
-            report(min(stream.tell() / max(total, 1), 1))
-            del tensor.external_data[:]
-            tensor.ClearField("data_location")
-            blocks: Iterable[bytes]
-            if not files.has(reference):
-                blocks = (numpy_helper.from_array(block).raw_data for block in synthetic.weight(tensor))
-            elif reference.is_message:
-                unpacked = files.unpacked(reference)
-                if unpacked.data_type == TensorProto.STRING:
-                    tensor.string_data.extend(unpacked.string_data)
-                    continue
-                blocks = [unpacked.raw_data]
-            else:
-                blocks = files.blocks(reference)
-            if may_stay_out and (reference.length is None or reference.length > INLINE_BYTES):
-                _append(stream, data.name, blocks, tensor)
-            else:
-                tensor.raw_data = b"".join(blocks)
-    return absent
-
-
 def _check_room(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"measuring needs {SIZE.format(needed)} for copies of the weights, and {folder.parent} has "
             f"{SIZE.format(free)} free. Make room, or set TMPDIR to a folder on another disk."
         )
-
-
-def _append(stream: BinaryIO, name: str, blocks: Iterable[bytes], tensor: TensorProto) -> None:
-    stream.write(bytes(-stream.tell() % _PAGE_BYTES))
-    offset = stream.tell()
-    stream.writelines(blocks)
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in (("location", name), ("offset", offset), ("length", stream.tell() - offset)):
-        tensor.external_data.add(key=key, value=str(value))
