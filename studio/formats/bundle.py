@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from studio.formats.plan_json import PlanRecord
 from studio.model.cluster import Cluster
@@ -27,3 +27,8 @@ class Bundle:
     ranks: Plan | None = None
     """A trace's plan: a partition for each rank, to go on the cluster's devices in their order."""
     recording: Recording | None = None
+
+    @classmethod
+    def of(cls, graph: Graph, plan: PlanRecord | None = None, cluster: Cluster | None = None) -> Self:
+        """For a format with no symbolic shapes, whose reader builds the graph at once."""
+        return cls(Source("built", graph.name, b""), plan, cluster, graph=graph)

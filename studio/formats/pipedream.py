@@ -4,14 +4,13 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from studio.formats import graph_json, plan_json
+from studio.formats import plan_json
 from studio.formats.bundle import Bundle
 from studio.formats.files import InputFile
 from studio.formats.plan_json import PartitionRecord, PlanRecord
 from studio.model.builder import GraphBuilder, Op, Tensor
 from studio.model.errors import InputError, at, counted, listing, suggestion
 from studio.model.graph import Graph, Phase, Role
-from studio.model.source import Source
 
 _SEPARATOR = re.compile(r"(?<!\s)\s++--\s++")
 _FIGURES = ("forward_compute_time", "backward_compute_time", "activation_size", "parameter_size")
@@ -50,7 +49,7 @@ def read(file: InputFile, notes: list[str]) -> Bundle:
     if len(layers) > 1 and not any(layer.sources for layer in layers.values()):
         notes.append("there are no edges, so no layer waits for another. Is the file cut off?")
     graph = _graph(layers, file.stem)
-    return Bundle(Source(graph_json.FORMAT, file.stem, b""), _plan(layers, graph, notes), graph=graph)
+    return Bundle.of(graph, _plan(layers, graph, notes))
 
 
 def _parse(text: str) -> dict[str, _Layer]:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from studio.formats import graph_json
 from studio.formats.bundle import Bundle
 from studio.formats.devices import MAX_DEVICES
 from studio.formats.documents import convert, declared_format, misspelt_keys
@@ -16,7 +15,6 @@ from studio.model.builder import GraphBuilder, Op, Tensor
 from studio.model.cluster import UNLIMITED, Cluster, Device, Link, Speed, numbered
 from studio.model.errors import InputError, counted, listing
 from studio.model.graph import Graph, Phase, Role
-from studio.model.source import Source
 
 ACCELERATOR, CPU = "accelerator", "cpu"
 ANYWHERE, CPU_ONLY = "Node", "CpuOnlyNode"
@@ -70,7 +68,7 @@ def read(file: InputFile, notes: list[str]) -> Bundle:
     instance = convert(document, _Instance)
     notes += misspelt_keys(document["nodes"], _Node)
     graph = _graph(instance, file.stem, notes)
-    return Bundle(Source(graph_json.FORMAT, file.stem, b""), cluster=_cluster(instance), graph=graph)
+    return Bundle.of(graph, cluster=_cluster(instance))
 
 
 def _cluster(instance: _Instance) -> Cluster:

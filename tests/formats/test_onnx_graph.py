@@ -18,7 +18,7 @@ def test_unnamed_and_repeated_nodes_get_names_of_their_own():
         d = Relu(c) [Relu_3] y = Relu(d) }""")
     source = source_of(model, notes)
     names = ["Constant_0", "Relu_0", "same", "same#2", "Relu_3#2", "Relu_3"]
-    assert onnx_format.op_names(source) == list(onnx_format.build_graph(source, {}, []).names) == names
+    assert list(onnx_format.build_graph(source, {}, []).names) == names
     assert "'same#2'" in notes[0]
 
 

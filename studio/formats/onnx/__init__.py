@@ -26,13 +26,6 @@ def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Gr
     return convert.build_graph(source, dims, notes)
 
 
-def op_names(source: Source) -> list[str]:
-    """The graph's name for each node of the model in `source.content`, in that model's order."""
-    from studio.formats.onnx import names, protos
-
-    return names.unique_node_names(protos.parse_model(source.content).graph.node)
-
-
 def folded_weights(source: Source) -> dict[str, str]:
     """From each parameter or buffer that the exporter folded away to the tensor that it became."""
     from studio.formats.onnx import names, protos
