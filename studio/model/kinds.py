@@ -61,3 +61,8 @@ COPIES = _kinds(
 
 RANDOM = _kinds("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial Dropout")
 """These may give another result on every run."""
+
+KNOWN = COMMUNICATION.union(
+    VIEWS, LOOKUPS, MATMUL_KINDS, REDUCTIONS, POOLS, SOFTMAXES, NORMALISATIONS, ELEMENTWISE, COPIES, RANDOM
+)
+"""A graph may have any others too."""

@@ -1,4 +1,4 @@
-"""Remarks on an edit that did less than the user would expect."""
+"""Remarks on an edit or a setting that did less than the user would expect."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,16 @@ import numpy as np
 from studio.engine.cost.times import costs
 from studio.engine.trace.rebucketing import is_trace
 from studio.engine.trace.scaling import scaled_ops
+from studio.model import kinds
 from studio.model.cluster import Cluster
-from studio.model.errors import listing
+from studio.model.errors import listing, suggestion
 from studio.model.graph import Phase
+from studio.model.project import Project
 from studio.model.result import Result
 from studio.model.timeline import TimeSource
+
+_MISSPELT_CLOSENESS = 0.75
+"""Two letters of four that are swapped are just this close."""
 
 
 def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
@@ -30,6 +35,7 @@ def idle_settings(result: Result) -> Iterator[str]:
     """Settings and curves that find nothing to act on in this step."""
     project, graph, settings = result.project, result.graph, result.project.settings
     yield from _idle_what_ifs(result)
+    yield from _misspelt_kinds(project)
     has_own_backward = bool((project.graph.phases != Phase.FORWARD).any())
     added = np.count_nonzero(graph.is_collective & graph.having("derived_from"))
     if settings.data_parallel > 1 and not added:
@@ -49,6 +55,20 @@ def idle_settings(result: Result) -> Iterator[str]:
             yield f"The curve for {kind} changes nothing, since the step has no {kind}."
         elif project.recording:
             yield f"The curve for {kind} changes nothing, since a trace keeps its recorded times."
+
+
+def _misspelt_kinds(project: Project) -> Iterator[str]:
+    """A device's lists serve many models, so a kind that this one lacks is suspect only if it is near one it has."""
+    present = frozenset(project.graph.kinds.names)
+    owners: dict[tuple[str, frozenset[str]], str] = {}
+    for device in project.cluster.devices:
+        owners.setdefault(("supported", device.supported), device.name)
+        owners.setdefault(("unsupported", device.unsupported), device.name)
+    for (key, listed), name in owners.items():
+        for kind in sorted(listed - present - kinds.KNOWN):
+            is_alias = suggestion(kind, listed & present, _MISSPELT_CLOSENESS)  # As Glow's SoftMax is for Softmax.
+            if not is_alias and (offer := suggestion(kind, sorted(present), _MISSPELT_CLOSENESS)):
+                yield f"{name} lists '{kind}' as {key}, but no op is of that kind.{offer}"
 
 
 def _idle_what_ifs(result: Result) -> Iterator[str]:

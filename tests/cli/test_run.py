@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -88,3 +89,37 @@ def test_bad_input(run, line, message):
 def test_starting_loads_neither_numba_nor_qt():
     code = "import sys, studio.cli.run; print(sorted({'numba', 'PySide6'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("listed", "offer"),
+    [
+        ("unsupported: [Rleu]", "Relu"),
+        ("supported: [matmul, Relu]", "MatMul"),
+        ("unsupported: [Elu, TopK]", None),
+        ("supported: [MatMul, Relu, ReLU]", None),
+    ],
+)
+def test_a_misspelt_kind_gets_one_warning(run, tmp_path, listed, offer):
+    (tmp_path / "picky.yaml").write_text(
+        f"devices: [{{name: d, count: 2, backend: CPU, memory: 1 GB, compute: 1e9, dram_bandwidth: 1e9, {listed}}}]\n"
+        "link: {bandwidth: 1e9}"
+    )
+    status, _, errors = run("model.json picky.yaml")
+    assert status != 2 and re.findall(r"Did you mean '(\w+)'", errors) == ([offer] if offer else [])
+
+
+def test_an_error_from_the_simulation_names_the_file(run, monkeypatch):
+    monkeypatch.setattr("studio.engine.lowering.MAX_TASKS", 10)
+    status, _, errors = run("model.json --microbatches 8")
+    assert status == 2 and "error: model.json: 8 microbatches" in errors
+
+
+def test_options_that_no_export_reads_get_a_warning(run):
+    errors = run("model.json --export tasks.csv --image-dpi 100 --module-root net")[2]
+    assert "image options had no effect" in errors and "module root had no effect" in errors
+
+
+def test_a_usage_error_is_two_lines(run):
+    status, _, errors = run("model.json --stages 0")
+    assert status == 2 and len(errors.splitlines()) == 2 and "--stages" in errors
