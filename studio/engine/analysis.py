@@ -1,8 +1,12 @@
 """Figures read off a timeline."""
 
+from dataclasses import dataclass
+from itertools import pairwise
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from studio.model.arrays import NONE, Floats, Ints
+from studio.model.arrays import NONE, Flags, Floats, Ints
 from studio.model.timeline import Activity, Tasks, Timeline
 
 
@@ -18,14 +22,64 @@ def device_tasks(timeline: Timeline, device: int) -> Ints:
     return lanes.items[lanes.starts[device * slots] : lanes.starts[(device + 1) * slots]]
 
 
+@dataclass(frozen=True, eq=False)
+class Occupation:
+    """By device."""
+
+    compute_us: list[float]
+    comm_us: list[float]
+    exposed_us: list[float]
+    """Of communication during which the device computes nothing."""
+    exposed: list[tuple[Floats, Floats]]
+    """The starts and ends of that, in time order and without overlap."""
+
+
+_occupations: WeakKeyDictionary[Timeline, Occupation] = WeakKeyDictionary()
+
+
+def occupation(timeline: Timeline) -> Occupation:
+    """Kept as long as the timeline is, since the window draws the stretches that `evaluate` added up."""
+    if timeline not in _occupations:
+        _occupations[timeline] = _occupation(timeline)
+    return _occupations[timeline]
+
+
+def _occupation(timeline: Timeline) -> Occupation:
+    """One sweep over all devices, one after the other. Each ends with nothing running, so none spills into the next."""
+    count = len(timeline.lanes) // len(timeline.tasks.slots)
+    device, computes, start, end = _runs(timeline)
+    device, moments = np.concatenate((device, device)), np.concatenate((start, end))
+    by_time = np.lexsort((moments, device))
+    computing, communicating = (
+        np.concatenate((own, -own))[by_time].cumsum()[:-1] > 0 for own in (computes.astype(int), 1 - computes)
+    )
+    device, start, end = device[by_time[:-1]], moments[by_time[:-1]], moments[by_time[1:]]
+    exposed = communicating & ~computing & (end > start)
+    compute_us, comm_us, exposed_us = (
+        np.bincount(device[kept], (end - start)[kept], count).astype(float).tolist()
+        for kept in (computing, communicating, exposed)
+    )
+    start, end, cuts = start[exposed], end[exposed], device[exposed].searchsorted(np.arange(count + 1)).tolist()
+    return Occupation(compute_us, comm_us, exposed_us, [(start[at:to], end[at:to]) for at, to in pairwise(cuts)])
+
+
+def _runs(timeline: Timeline) -> tuple[Ints, Flags, Floats, Floats]:
+    """Of compute or of communication, with their devices. Tasks without a gap are one run, so there is less to sort."""
+    tasks, lanes = timeline.tasks, timeline.lanes
+    computes = tasks.activity == Activity.COMPUTE
+    kept = (computes | tasks.communicates)[lanes.items]
+    task, stream = lanes.items[kept], lanes.rows[kept]
+    computes, start, end = computes[task], timeline.start[task], timeline.end[task]
+    breaks = np.ones(len(task) + 1, bool)
+    breaks[1:-1] = (start[1:] != end[:-1]) | (computes[1:] != computes[:-1]) | (stream[1:] != stream[:-1])
+    first = np.flatnonzero(breaks[:-1])
+    return stream[first] // len(tasks.slots), computes[first], start[first], end[breaks[1:]]
+
+
 def busy_times(timeline: Timeline, device: int) -> tuple[float, float, float]:
     """Compute, communication, and the communication during which the device computes nothing."""
-    tasks = device_tasks(timeline, device)
-    tasks = tasks[(timeline.tasks.activity[tasks] == Activity.COMPUTE) | timeline.tasks.communicates[tasks]]
-    computes = timeline.tasks.activity[tasks] == Activity.COMPUTE
-    start, end = timeline.start[tasks], timeline.end[tasks]
-    compute, comm = busy_time(start[computes], end[computes]), busy_time(start[~computes], end[~computes])
-    return compute, comm, min(max(busy_time(start, end) - compute, 0.0), comm) if comm else 0.0
+    busy = occupation(timeline)
+    return busy.compute_us[device], busy.comm_us[device], busy.exposed_us[device]
 
 
 def loads(tasks: Tasks, device_count: int, microbatches: int) -> Floats:

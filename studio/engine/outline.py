@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from studio.engine.memo import per_graph
-from studio.model.arrays import Ints, Labels, Ragged
+from studio.model.arrays import NONE, Ints, Labels, Ragged
 from studio.model.graph import Graph
 
 MAX_ROWS = 100
@@ -95,11 +95,13 @@ def _ranges(graph: Graph, branch: Branch, heads: Ints, op_keys: Ints, row_keys: 
 
 def describe(graph: Graph, ops: Ints) -> str:
     """A short name for a selection: the op, the module or the layers that it is in."""
-    movable = ops[~graph.constant[ops]] if not graph.constant[ops].all() else ops
+    constant = graph.constant[ops]
+    movable = ops if constant.all() or not constant.any() else ops[~constant]
     if len(movable) == 1:
         return graph.names[int(movable[0])]
-    blocks: list[int] = list(dict.fromkeys(layers(graph).codes[movable].tolist()))
-    names = [layer_labels(graph)[block] for block in blocks]
+    codes, labels = layers(graph).codes[movable], layer_labels(graph)
+    blocks: list[int] = list(dict.fromkeys(codes[np.diff(codes, prepend=NONE) != 0].tolist()))
+    names = [labels[block] for block in blocks]
     if len(blocks) == 1 and names[0]:
         paths = [graph.modules.names[code].split(".") for code in np.unique(graph.modules.codes[movable])]
         return names[0] + ".".join(_shared_start(paths)).removeprefix(layers(graph).names[blocks[0]])
