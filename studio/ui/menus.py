@@ -19,20 +19,26 @@ class MenuBar(QObject):
         super().__init__(window)
         self.entries, self._document = menus, document
         self.by_title: dict[str, QMenu] = {}
-        self._guarded: Guarded = []
+        guarded: Guarded = []
         for title, entries in menus.items():
             menu = self.by_title[title.replace("&", "")] = window.menuBar().addMenu(title)
-            self._guarded += fill(menu, entries, document)
+            guarded += fill(menu, entries, document)
             menu.aboutToShow.connect(partial(_show_ticks, menu, document))
             menu.aboutToShow.connect(self.enable)
-        self.actions_by_title = {action.text().replace("&", ""): action for action, _ in self._guarded}
+        self.actions_by_title = {action.text().replace("&", ""): action for action, _ in guarded}
+        self._by_test: dict[Callable[[Document], bool], list[QAction]] = {}
+        for action, applies in guarded:
+            self._by_test.setdefault(applies, []).append(action)
         document.state_changed.connect(self._name_steps)
         for signal in (document.state_changed, document.selection_changed):
             signal.connect(self.enable)
 
     def enable(self) -> None:
-        for action, applies in self._guarded:
-            action.setEnabled(applies(self._document))
+        """It runs several times an edit, so each test is made once, and Qt hears only of changes."""
+        for applies, actions in self._by_test.items():
+            if (is_enabled := applies(self._document)) != actions[0].isEnabled():
+                for action in actions:
+                    action.setEnabled(is_enabled)
 
     def _name_steps(self) -> None:
         history = self._document.snapshot.history if self._document.snapshot else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from studio.ui.document import Document
 
@@ -50,8 +51,13 @@ Entry = Command | Submenu | None
 
 def unless_trace(entries: list[Entry], but: tuple[str, ...] = ()) -> list[Entry]:
     """The same entries, off while a trace is open, save those whose titles are in `but`."""
+    tests: dict[Callable[[Document], bool], Callable[[Document], bool]] = {}  # Shared, so that each is made once.
 
     def guarded(entry: Command | Submenu) -> Entry:
-        return replace(entry, enabled=lambda document: not document.is_trace and entry.enabled(document))
+        return replace(entry, enabled=tests.setdefault(entry.enabled, partial(_without_trace, entry.enabled)))
 
     return [guarded(entry) if entry and entry.title.replace("&", "") not in but else entry for entry in entries]
+
+
+def _without_trace(test: Callable[[Document], bool], document: Document) -> bool:
+    return not document.is_trace and test(document)
