@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from html import escape
+from typing import NamedTuple
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetricsF, QPainter, QPixmap, QStaticText
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QWidget
 
 from studio.ui import theme
 
 Facts = Iterable[tuple[str, str]]
+
+_LAST_IN_ANY_FONT = "\xff"
 
 
 @cache
@@ -31,12 +34,10 @@ def _shortened(text: str, room: int, pixels: int, bold: bool) -> str:
 
 
 def first_to_fit(choices: Iterable[str], room: float, pixels: int = 11) -> str | None:
-    return next((text for text in choices if width_of(text, pixels) <= room), None)
-
-
-@lru_cache(maxsize=16384)
-def fitting_label(choices: tuple[str, ...], room: int, pixels: int) -> str | None:
-    return first_to_fit(choices, room, pixels)
+    for text in choices:
+        if width_of(text, pixels) <= room:
+            return text
+    return None
 
 
 @lru_cache(maxsize=8192)
@@ -60,9 +61,10 @@ class Writer:
         self._painter = painter
         self._font: tuple[int, bool] | None = None
         self._color: QColor | None = None
-        # Laid-out glyphs draw in a third of the time. They cannot be shared between threads, and only the GUI
-        # thread has pixmaps.
-        self._keeps_glyphs = isinstance(painter.device(), QPixmap)
+        # Laid-out glyphs draw in half the time. They cannot be shared between threads, and only the GUI thread paints
+        # on pixmaps and widgets. They are kept by zoom, since Qt lays them out again for each other one.
+        is_screen = isinstance(painter.device(), QPixmap | QWidget)
+        self._zoom = painter.deviceTransform().m11() if is_screen else None
 
     def write(
         self,
@@ -76,11 +78,10 @@ class Writer:
         pixels: int = 11,
         bold: bool = False,
     ) -> None:
-        if not text.isprintable():
-            text = "".join(letter if letter.isprintable() else " " for letter in text)
-        if (own := width_of(text, pixels, bold)) > width:
-            text = _shortened(text, int(width), pixels, bold)
-            own = width_of(text, pixels, bold)
+        line = _line(text, pixels, bold, self._zoom)
+        if line.width > width:
+            line = _line(_shortened(line.text, int(width), pixels, bold), pixels, bold, self._zoom)
+        text, own, glyphs, ascent = line
         if not text:
             return
         if (pixels, bold) != self._font:
@@ -90,18 +91,28 @@ class Writer:
             self._color = color
             self._painter.setPen(color)
         x, baseline = round(left + (width - own) * align), round(top + height / 2 + pixels * 0.36)
-        if self._keeps_glyphs and text.isascii():  # A fallback font would move the baseline.
-            glyphs, ascent = _glyphs(text, pixels, bold)
-            self._painter.drawStaticText(QPointF(x, baseline - ascent), glyphs)
+        if glyphs is None:
+            self._painter.drawText(x, baseline, text)
         else:
-            self._painter.drawText(QPointF(x, baseline), text)
+            self._painter.drawStaticText(QPointF(x, baseline - ascent), glyphs)
 
 
-@lru_cache(maxsize=4096)
-def _glyphs(text: str, pixels: int, bold: bool) -> tuple[QStaticText, float]:
-    glyphs = QStaticText(text)
-    glyphs.setTextFormat(Qt.TextFormat.PlainText)
-    return glyphs, _metrics(pixels, bold).ascent()
+class _Line(NamedTuple):
+    text: str
+    width: float
+    glyphs: QStaticText | None
+    ascent: float
+
+
+@lru_cache(maxsize=8192)
+def _line(text: str, pixels: int, bold: bool, zoom: float | None) -> _Line:
+    if not text.isprintable():
+        text = "".join(letter if letter.isprintable() else " " for letter in text)
+    glyphs = None
+    if zoom is not None and max(text, default="") <= _LAST_IN_ANY_FONT:  # A fallback font would move the baseline.
+        glyphs = QStaticText(text)
+        glyphs.setTextFormat(Qt.TextFormat.PlainText)
+    return _Line(text, width_of(text, pixels, bold), glyphs, _metrics(pixels, bold).ascent())
 
 
 def sentence(note: str) -> str:

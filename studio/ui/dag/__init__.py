@@ -1,1 +1,1 @@
-"""The partition graph: `cards` lays it out, `painter` draws it, and `view` handles input."""
+"""The partition graph: `scene` has it laid out, `painter` draws it, and `view` handles input."""

@@ -25,8 +25,9 @@ from studio.ui.dag.emphasis import Emphasis
 from studio.ui.dag.labels import edge_tip
 from studio.ui.dag.minimap import Minimap
 from studio.ui.dag.navigation import neighbour
-from studio.ui.dag.painter import SHAPE_ZOOM, TEXT_ZOOM, ScenePainter
+from studio.ui.dag.painter import ScenePainter
 from studio.ui.dag.scene import Scene
+from studio.ui.dag.zooms import SHAPE_ZOOM, TEXT_ZOOM
 from studio.ui.document import Document
 from studio.ui.drag import Dragging, Grip
 from studio.ui.selection import Selection

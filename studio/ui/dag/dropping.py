@@ -10,8 +10,8 @@ from studio.engine.layout.diagram import Place
 from studio.engine.layout.folds import Key
 from studio.ui.dag.canvas import Canvas
 from studio.ui.dag.cards import device_box
-from studio.ui.dag.painter import OUTLINE_ZOOM, TEXT_ZOOM
 from studio.ui.dag.scene import Scene
+from studio.ui.dag.zooms import OUTLINE_ZOOM, TEXT_ZOOM
 from studio.ui.document import Document
 from studio.ui.drag import edge_push
 

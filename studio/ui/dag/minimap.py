@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QWidget
 
 from studio.ui import theme
 from studio.ui.dag.camera import Camera
-from studio.ui.dag.painter import OUTLINE_ZOOM, ScenePainter
+from studio.ui.dag.painter import ScenePainter
 from studio.ui.dag.scene import Scene
+from studio.ui.dag.zooms import OUTLINE_ZOOM
 
 LARGEST, LEAST_SIDE, MARGIN = QSize(190, 130), 22, 5
 

@@ -1,7 +1,6 @@
 """Draws a scene, for the screen and for exports. It visits only boxes in sight, and shows less as they get smaller."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
@@ -9,25 +8,20 @@ from PySide6.QtGui import QColor, QPainter, QPen
 from studio.engine.edit.moves import OntoPartition
 from studio.engine.layout.diagram import inner_origin
 from studio.engine.layout.levels import Kind
-from studio.engine.layout.nesting import CARD_HEAD, CHEVRON, NODE_HEIGHT, TITLE_HEIGHT, Box
-from studio.model.units import SIZE, TIME
+from studio.engine.layout.nesting import CARD_HEAD, Box
 from studio.ui import theme
 from studio.ui.dag import cards, labels
 from studio.ui.dag.captions import Caption, paint_captions
 from studio.ui.dag.emphasis import Emphasis
-from studio.ui.dag.scene import Mix, Scene
-from studio.ui.dag.shades import draw_chevron, draw_pin, heat_color
+from studio.ui.dag.nodes import NodePainter
+from studio.ui.dag.scene import Scene
+from studio.ui.dag.shades import draw_pin, heat_color
 from studio.ui.dag.wires import Wires, all_wires
-from studio.ui.text import Writer, draw_text, first_to_fit, tails, width_of
+from studio.ui.dag.zooms import OUTLINE_ZOOM, SHAPE_ZOOM, TEXT_ZOOM
+from studio.ui.text import draw_text
 
-OUTLINE_ZOOM, TEXT_ZOOM, SHAPE_ZOOM = 0.3, 0.5, 1.6
-"""From these on, boxes have borders; then text; then edges tell their shapes."""
 LEAST_CHILD_AREA = 160
 """In pixels. An open box that has less for each child is drawn as a folded one."""
-STRIP = 3
-
-_Line = tuple[float, float, float, float, str, QColor, float, int, bool]
-_time_text, _size_text = lru_cache(4096)(TIME.format), lru_cache(4096)(SIZE.format)
 
 
 @dataclass
@@ -38,10 +32,10 @@ class ScenePainter:
     """Pixels to a unit, as the painter is already scaled."""
     emphasis: Emphasis = field(default_factory=Emphasis)
     names_from_afar: bool = True
-    _captions: list[Caption] = field(default_factory=list)
-    # Written last and together, since a change of font or pen costs as much as a word.
-    _names: list[_Line] = field(default_factory=list)
-    _figures: list[_Line] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._captions: list[Caption] = []
+        self._nodes = NodePainter(self.painter, self.scene, self.zoom)
 
     def paint(self, visible: QRectF) -> None:
         painter, colors = self.painter, theme.now()
@@ -51,14 +45,12 @@ class ScenePainter:
             for box, text, at_fault in labels.crossing_labels(self.scene, visible):
                 painter.fillRect(box, theme.translucent(colors.paper, 0.8))
                 draw_text(painter, box, text, colors.bad if at_fault else colors.ink, 0.5, 10)
-        writer = Writer(painter)
-        for line in (*self._figures, *self._names):
-            writer.write(*line)
+        self._nodes.write()
         paint_captions(painter, self._captions, self.zoom)
 
     def _inside(self, box: Box, left: float, top: float, visible: QRectF, color: int, all_marked: bool) -> None:
         """`visible` is in the scene's coordinates, and `color` is that of the card around."""
-        scene, level, zoom = self.scene, box.level, self.zoom
+        scene, level, zoom, target = self.scene, box.level, self.zoom, self.emphasis.target
         marked = self.emphasis.marked.shares(level) if self.emphasis.marked and not all_marked else None
         found = self.emphasis.found.shares(level) if self.emphasis.found else None
         self._wires(box, left, top, visible, marked is not None)
@@ -69,28 +61,28 @@ class ScenePainter:
         for child, (x, y, width, height) in enumerate(box.arrangement.rects[: len(level)]):
             if x > x1 or y > y1 or x + width < x0 or y + height < y0:
                 continue
-            rect, kind, inner = QRectF(left + x, top + y, width, height), level.kinds[child], box.inner.get(child)
+            rect, kind, inner = (left + x, top + y, width, height), level.kinds[child], box.inner.get(child)
             if inner and width * height * zoom * zoom < LEAST_CHILD_AREA * len(inner.level):
                 inner = None
             if mixes:
                 color = scene.device_colors[max(mixes[child], key=lambda part: part[1])[0]]
             if kind is Kind.PARTITION:
                 color = scene.result.project.plan.partitions[child].color
-                self._card(box, child, rect, inner is not None, color)
+                self._card(box, child, QRectF(*rect), inner is not None, color)
             else:
-                self._node(box, child, rect, inner is not None, color, mixes[child] if mixes else None)
+                self._nodes.paint(box, child, rect, inner is not None, color, mixes[child] if mixes else None)
             share = marked[child] if marked else 0.0
             if is_named and width * zoom > 30 and height * zoom > 13:
-                self._captions.append((rect.intersected(visible), level.labels[child], True))
+                self._captions.append((QRectF(*rect).intersected(visible), level.labels[child], True))
             if inner:
-                origin = inner_origin((left + x, top + y, width, height), kind, inner)
+                origin = inner_origin(rect, kind, inner)
                 self._inside(inner, *origin, visible, color, all_marked or share == 1)
             if found and found[child] and not inner:
-                self._ring(rect, theme.now().delay, 3, 1.5)
+                self._ring(QRectF(*rect), theme.now().delay, 3, 1.5)
             if share == 1 or (share and not inner):
-                self._ring(rect, theme.now().accent, 2.2 if share == 1 else 1.4, 0.5, share < 1)
-            if isinstance(target := self.emphasis.target, OntoPartition) and self._is_in(box, child, target.partition):
-                self._ring(rect, theme.now().accent, 3, 1)
+                self._ring(QRectF(*rect), theme.now().accent, 2.2 if share == 1 else 1.4, 0.5, share < 1)
+            if isinstance(target, OntoPartition) and self._is_in(box, child, target.partition):
+                self._ring(QRectF(*rect), theme.now().accent, 3, 1)
 
     def _is_in(self, box: Box, child: int, partition: int) -> bool:
         if self.scene.diagram.grouping == "partition":
@@ -143,75 +135,6 @@ class ScenePainter:
             self._ring(rect, theme.partition_color(color), 1, 0)
         if tally.pinned[child] and not is_open:
             draw_pin(painter, rect.topRight())
-
-    def _node(self, box: Box, child: int, rect: QRectF, is_open: bool, color: int, mix: Mix | None) -> None:
-        painter, colors, scene, kind = self.painter, theme.now(), self.scene, box.level.kinds[child]
-        is_far, is_mixed = self.zoom < OUTLINE_ZOOM, mix is not None and len(mix) > 1
-        is_hot = bool(scene.state.heat) and not is_open
-        if is_hot:
-            fill = heat_color(scene.tally(box.level).heat[child] / (scene.hottest or 1))
-        elif is_open:
-            fill = colors.stripe if is_mixed else theme.translucent(theme.partition_color(color), 0.07)
-        elif is_far:
-            fill = theme.partition_color(color, 0.5)
-        else:
-            fill = colors.panel if is_mixed else colors.paper if kind is Kind.OP else theme.partition_color(color, 0.78)
-        if is_far:
-            gap = min(1 / self.zoom, rect.height() / 3, rect.width() / 3)  # Or neighbours would run together.
-            painter.fillRect(rect.adjusted(0, 0, -gap, -gap), fill)
-            return
-        tally = scene.tally(box.level)
-        edge = colors.border if is_mixed else theme.partition_color(color, 0.25)
-        pen = QPen(colors.bad, 2) if tally.faulty[child] and not is_open else self._hairline(edge)
-        painter.setPen(pen)
-        painter.setBrush(fill)
-        radius = 8 if kind is Kind.OP else 2.5
-        painter.drawRoundedRect(rect, radius, radius)
-        head = QRectF(rect.left(), rect.top(), rect.width(), TITLE_HEIGHT if is_open else NODE_HEIGHT)
-        if mix and kind is not Kind.OP and (is_mixed or not is_open):
-            self._strip(QRectF(head.left() + 1, head.bottom() - STRIP, head.width() - 2, STRIP - 0.5), mix)
-            head.setHeight(head.height() - 2)
-        if self.zoom >= TEXT_ZOOM:
-            figure = (
-                _size_text(round(tally.heat[child]))
-                if scene.state.heat == "memory"
-                else _time_text(tally.time_us[child])
-            )
-            ink = theme.readable_on(fill) if is_hot else colors.ink
-            if kind is not Kind.OP:
-                draw_chevron(painter, head.left() + 8, head.center().y(), is_open, ink if is_hot else colors.muted)
-            head.adjust(7 if kind is Kind.OP else CHEVRON + 2, 0, -4, 0)
-            self._words(head, box.labels[child], figure, ink, ink if is_hot else colors.muted, is_open)
-        if tally.pinned[child] and not is_open:
-            draw_pin(painter, rect.topRight())
-
-    def _words(self, line: QRectF, label: str, figure: str, ink: QColor, muted: QColor, is_open: bool) -> None:
-        """The name matters more than the figure."""
-        left, top, width, height = line.left(), line.top(), line.width(), line.height()
-        used = width_of(label, 11, is_open)
-        if used > width:
-            label = first_to_fit((tail for tail in tails(label) if not tail[:1].isdigit()), width) or label
-            is_open = False
-        elif used + width_of(figure, 10) + 3 <= width:
-            align = 0 if is_open and width > used + 120 else 1
-            self._figures.append(
-                (left + used + 8 * (not align), top, width - used, height, figure, muted, align, 10, False)
-            )
-        self._names.append((left, top, width, height, label, ink, 0, 11, is_open))
-
-    def _strip(self, strip: QRectF, mix: Mix) -> None:
-        """Each device gets a sliver at least."""
-        least = min(3.0, strip.width() / len(mix))
-        left, spare = strip.left(), strip.width() - least * len(mix)
-        for device, share in mix:
-            part = QRectF(left, strip.top(), least + spare * share, strip.height())
-            self.painter.fillRect(part, theme.partition_color(self.scene.device_colors[device]))
-            left = part.right()
-
-    def _hairline(self, color: QColor) -> QPen:
-        pen = QPen(color, 1)
-        pen.setCosmetic(self.zoom != 1)
-        return pen
 
     def _ring(self, rect: QRectF, color: QColor, weight: float, outside: float, dashed: bool = False) -> None:
         pen = QPen(color, weight, Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine)

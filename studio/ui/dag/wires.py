@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from PySide6.QtCore import QPointF, Qt
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPen
 
 from studio.engine.layout.arranging import Arrangement, Point
 from studio.engine.layout.ordering import Pair, Route
+from studio.ui.dag.shades import outline_of
 
 ROUNDING = 5.0
 
@@ -17,7 +18,7 @@ ROUNDING = 5.0
 class Wires:
     solid: QPainterPath
     dashed: QPainterPath
-    heads: list[QPolygonF]
+    heads: list[QPainterPath]
 
     @classmethod
     def of(cls, arrangement: Arrangement, routes: Iterable[Route]) -> "Wires":
@@ -36,7 +37,7 @@ class Wires:
             for _, target, _ in route.links:
                 if target < first_port:
                     tips.add((end, 1) if target == route.lower else (start, -1))
-        return cls(solid, dashed, [_head(tip, way, arrangement.sideways) for tip, way in sorted(tips)])
+        return cls(solid, dashed, [_head(way, arrangement.sideways).translated(*tip) for tip, way in sorted(tips)])
 
     def paint(self, painter: QPainter, color: QColor, zoom: float, weight: float = 1.0, heads: bool = True) -> None:
         pen = QPen(color, weight)
@@ -46,10 +47,9 @@ class Wires:
             pen.setStyle(Qt.PenStyle.DashLine)
             painter.strokePath(self.dashed, pen)
         if heads:
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(color)
+            brush = QBrush(color)
             for head in self.heads:
-                painter.drawConvexPolygon(head)
+                painter.fillPath(head, brush)
 
 
 @lru_cache(maxsize=1024)
@@ -96,6 +96,7 @@ def _towards(corner: Point, other: Point) -> Point:
     return corner[0] + across * share, corner[1] + down * share
 
 
-def _head(tip: Point, way: int, sideways: bool) -> QPolygonF:
-    offsets = ((0, 0), (-6 * way, -3.3), (-6 * way, 3.3)) if sideways else ((0, 0), (-2.6, -4 * way), (2.6, -4 * way))
-    return QPolygonF([QPointF(tip[0] + x, tip[1] + y) for x, y in offsets])
+@cache
+def _head(way: int, sideways: bool) -> QPainterPath:
+    along = -6 * way if sideways else -4 * way
+    return outline_of(((0, 0), (along, -3.3), (along, 3.3)) if sideways else ((0, 0), (-2.6, along), (2.6, along)))

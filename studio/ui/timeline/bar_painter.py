@@ -1,6 +1,7 @@
 """Draws the bars of many strips at once: their fills, their labels and their outlines."""
 
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,7 @@ from PySide6.QtGui import QColor
 
 from studio.model.arrays import Flags, Ints
 from studio.ui import theme
-from studio.ui.text import Writer, fitting_label
+from studio.ui.text import Writer, first_to_fit
 from studio.ui.timeline.bars import SEPARATE_FROM, Bars, Sampled
 from studio.ui.timeline.colors import BY_OP, COMMUNICATION_COLORS, bar_color
 from studio.ui.timeline.labels import labels_of
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 EDGE = 3
 _KINDS = tuple(RowKind)
-_TINTS = {RowKind.LAYERS: 0.55, RowKind.OPS: 0.3}
+_TINTS = tuple({RowKind.LAYERS: 0.55, RowKind.OPS: 0.3}.get(kind, 0.0) for kind in _KINDS)
 _LABEL_FROM, _SHORTEN_FROM = 12, 60
 _LEAST_LABELLED_HEIGHT = 9
 
@@ -49,14 +50,11 @@ class BarPainter:
         index, left = bars.index[by_shade], bars.left[by_shade]
         shades, row, width = self._shade[index], self._sampled.row[index], bars.right[by_shade] - left
         top, height = self._top[row], self._height[row]
+        # At a high density, a lone transfer of one column would be too faint.
+        least = np.maximum(least_width, np.equal.outer(shades // len(_KINDS), [*COMMUNICATION_COLORS]).any(axis=1))
+        boxes = np.column_stack((left, top, np.maximum(width, least), height))
         cuts = [0, *(np.flatnonzero(shades[1:] != shades[:-1]) + 1).tolist(), len(shades)] if len(shades) else [0]
-        for part in map(slice, cuts[:-1], cuts[1:]):
-            shade = int(shades[part.start])
-            # At a high density, a lone transfer of one column would be too faint.
-            least = max(least_width, float(shade // len(_KINDS) in COMMUNICATION_COLORS))
-            self._lanes.fill(
-                self._colors(shade)[0], left[part], np.maximum(width[part], least), top[part], height[part]
-            )
+        self._lanes.fill_each((self._colors(int(shades[at]))[0], boxes[at:beyond]) for at, beyond in pairwise(cuts))
 
     def veil_idle(self) -> None:
         lanes, veil = self._lanes, theme.translucent(theme.now().paper, 0.7)
@@ -85,7 +83,7 @@ class BarPainter:
             places = own.left.tolist(), rooms.tolist(), self._sampled.row[own.index].tolist()
             for choices, shade, left, room, row in zip(texts, shades, *places, strict=True):
                 pixels = 11 if heights[row] > 13 else 10
-                if text := fitting_label(choices, room, pixels) or (room >= _SHORTEN_FROM and choices[0]):
+                if text := first_to_fit(choices, room, pixels) or (room >= _SHORTEN_FROM and choices[0]):
                     writer.write(left + 1.5, tops[row], room, heights[row], text, inks[shade], 0.5, pixels)
 
     def outline(self, marks: Flags, only: Ints | None = None) -> None:
@@ -112,7 +110,7 @@ class BarPainter:
     def _colors(self, shade: int) -> tuple[QColor, QColor]:
         color, kind = divmod(shade, len(_KINDS))
         is_keyed = self._lanes.chart.coloring in BY_OP and _KINDS[kind] is RowKind.OPS  # Just as in the legend.
-        return _fill_and_ink(color, 0.0 if is_keyed else _TINTS.get(_KINDS[kind], 0.0), self._paleness, theme.now())
+        return _fill_and_ink(color, 0.0 if is_keyed else _TINTS[kind], self._paleness, theme.now())
 
 
 @cache

@@ -20,10 +20,9 @@ _PEAK_REACH_PIXELS = 6
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Runs of columns that look alike. `tops` has a row for each part: the most that it and those below reach."""
+    """Of pixels. `tops` has a row for each part: the most that it and those below reach."""
 
-    left: Floats
-    right: Floats
+    edges: Floats
     tops: Ints
     least: Ints
     """The lowest total, so that a dip within a column shows as well as a spike."""
@@ -68,12 +67,12 @@ class MemoryTrack:
             found: Ints = pick(pick.reduceat(curve[: last[-1] + 1], first), curve[last])
             return found
 
-        weights = np.full(len(first), self.figures.weight_bytes)
-        fixed = weights + self.figures.optimizer_bytes
-        highest = (extreme(np.maximum, curve) + fixed for curve in (self.live.gradients, self.live.total))
-        levels = np.stack((weights, fixed, *highest, extreme(np.minimum, self.live.total) + fixed))
-        begins = np.flatnonzero(np.diff(levels, prepend=-1).any(axis=0))
-        return Columns(edges[begins], edges[np.append(begins[1:], len(first))], levels[:-1, begins], levels[-1, begins])
+        fixed = self.figures.weight_bytes + self.figures.optimizer_bytes
+        tops = np.empty((len(PARTS), len(first)), np.int64)
+        tops[0], tops[1:] = self.figures.weight_bytes, fixed
+        tops[2] += extreme(np.maximum, self.live.gradients)
+        tops[3] += extreme(np.maximum, self.live.total)
+        return Columns(edges, tops, extreme(np.minimum, self.live.total) + fixed)
 
 
 def memory_tracks(result: Result, devices: list[int]) -> dict[int, MemoryTrack]:

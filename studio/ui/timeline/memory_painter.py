@@ -1,24 +1,24 @@
 """Draws a device's memory track: the stacked parts, the capacity line and the peak."""
 
-from collections.abc import Callable
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from studio.model.arrays import Floats, Ints
+from studio.model.arrays import Floats
 from studio.model.cluster import UNLIMITED
 from studio.model.units import SIZE
 from studio.ui import theme
 from studio.ui.text import draw_text
 from studio.ui.timeline.memory import MemoryTrack
-from studio.ui.timeline.scale import TimeScale
+
+if TYPE_CHECKING:
+    from studio.ui.timeline.painter import TimelinePainter
 
 _HEADROOM = 3
 _MARKER_RADIUS = 3.0
-
-DrawBoxes = Callable[[Floats, Floats, Floats, Floats], None]
-"""Takes their lefts, widths, tops and heights."""
 
 
 def part_colors() -> tuple[QColor, ...]:
@@ -26,24 +26,14 @@ def part_colors() -> tuple[QColor, ...]:
     return colors.weights, colors.optimizer, colors.gradients, colors.activations
 
 
-def paint_memory(
-    painter: QPainter, track: MemoryTrack, box: QRectF, scale: TimeScale, density: float, draw: DrawBoxes
-) -> None:
-    per_byte = (box.height() - _HEADROOM) / track.ceiling
-    columns = track.columns(scale, density)
-
-    def fill(level: Ints, color: QColor) -> None:
-        pixels = np.round(level * (per_byte * density))  # Columns that would look alike are drawn as one.
-        begins = np.flatnonzero(np.concatenate(([True], pixels[1:] != pixels[:-1])))
-        left, heights = columns.left[begins], pixels[begins] / density
-        painter.setBrush(color)
-        draw(left, np.append(left[1:], columns.right[-1]) - left, box.bottom() - heights, heights)
-
-    painter.fillRect(box, theme.now().stripe)
-    painter.setPen(Qt.PenStyle.NoPen)
-    fill(columns.tops[-1], theme.mixed(theme.now().activations, theme.now().paper, 0.35))
-    for level, color in zip((columns.least, *columns.tops[-2::-1]), part_colors()[::-1], strict=True):
-        fill(level, color)
+def paint_memory(lanes: "TimelinePainter", track: MemoryTrack, box: QRectF) -> None:
+    painter, scale, per_byte = lanes.painter, lanes.scale, (box.height() - _HEADROOM) / track.ceiling
+    columns, colors = track.columns(scale, lanes.density), theme.now()
+    levels = np.vstack((columns.tops[-1], columns.least, columns.tops[-2::-1]))  # From the back to the front.
+    heights = np.rint(levels * (per_byte * lanes.density)) / lanes.density
+    fills = (theme.mixed(colors.activations, colors.paper, 0.35), *part_colors()[::-1])
+    painter.fillRect(box, colors.stripe)
+    lanes.fill_each(zip(fills, _steps(columns.edges, heights, box.bottom()), strict=True))
     if track.capacity <= track.ceiling:
         y = round(box.bottom() - track.capacity * per_byte) + 0.5
         painter.setPen(QPen(theme.now().bad, 1, Qt.PenStyle.DashLine))
@@ -51,6 +41,17 @@ def paint_memory(
     peak = QPointF(scale.x(track.figures.peak_at_us), box.bottom() - track.figures.peak_bytes * per_byte)
     if box.left() <= peak.x() <= box.right():
         _dot(painter, peak, _peak_color(track))
+
+
+def _steps(edges: Floats, heights: Floats, bottom: float) -> list[Floats]:
+    """For each row of heights, its boxes. Columns that look alike are one."""
+    begins = np.ones(heights.shape, bool)
+    begins[:, 1:] = heights[:, 1:] != heights[:, :-1]
+    cells = np.flatnonzero(begins)
+    row, first = np.divmod(cells, heights.shape[1])
+    beyond, height = first + np.append(cells[1:], heights.size) - cells, heights[row, first]
+    boxes = np.column_stack((edges[first], bottom - height, edges[beyond] - edges[first], height))
+    return [boxes[at:to] for at, to in pairwise(row.searchsorted(np.arange(len(heights) + 1)).tolist())]
 
 
 def paint_caption(painter: QPainter, track: MemoryTrack, box: QRectF) -> None:

@@ -1,5 +1,6 @@
 """Draws a chart. The screen and the PNG, SVG and PDF exports all go through here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,9 +43,9 @@ class TimelinePainter:
     preview: "TimelinePainter | None" = None
     """On screen, what is drawn in place of this chart while a drag is previewed."""
     matches: Matches | None = None
+    """Of a search. All else is dimmed."""
     only: Ints | None = None
     """The simulated ops to which the outline keeps."""
-    """Of a search. All else is dimmed."""
 
     def __post_init__(self) -> None:
         self._rectangles = PrimitiveArray(QRectF, 4)
@@ -124,6 +125,15 @@ class TimelinePainter:
         self.painter.setBrush(color)
         self._draw(left, width, top, height)
 
+    def fill_each(self, batches: Iterable[tuple[QColor, Floats]]) -> None:
+        """Each colour with its boxes, as rows of left, top, width and height."""
+        self.painter.setPen(Qt.PenStyle.NoPen)
+        for color, boxes in batches:
+            self._rectangles.resize(len(boxes))
+            self._rectangles.ndarray()[:] = boxes
+            self.painter.setBrush(color)
+            self.painter.drawRects(*self._rectangles.drawargs())
+
     def frame(self, color: QColor, left: Floats, width: Floats, top: Floats, height: Floats) -> None:
         """Four fills for each box, since a wide pen takes ten times as long."""
         thin, thick = np.ones(len(left)), np.full(len(left), 2.0)
@@ -153,7 +163,7 @@ class TimelinePainter:
                 paint_caption(
                     self.painter, track, QRectF(self.area.left(), box.top(), self.layout.gutter - 6, box.height())
                 )
-                paint_memory(self.painter, track, box, self.scale, self.density, self._draw)
+                paint_memory(self, track, box)
         if self.task != NONE and any(band.device == self.chart.lane_of(self.task)[0] for band in bands):
             self._chosen_task()
 

@@ -1,0 +1,107 @@
+"""Draws the boxes of modules and ops."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QBrush, QColor, QPainter, QPen
+
+from studio.engine.layout.levels import Kind
+from studio.engine.layout.nesting import CHEVRON, NODE_HEIGHT, TITLE_HEIGHT, Box
+from studio.model.units import SIZE, TIME
+from studio.ui import theme
+from studio.ui.dag.scene import Mix, Scene
+from studio.ui.dag.shades import draw_chevron, draw_pin, heat_color
+from studio.ui.dag.zooms import OUTLINE_ZOOM, TEXT_ZOOM
+from studio.ui.text import Writer, first_to_fit, tails, width_of
+
+STRIP = 3
+
+Rect = tuple[float, float, float, float]
+_Line = tuple[float, float, float, float, str, QColor, float, int, bool]
+_time_text, _size_text = lru_cache(4096)(TIME.format), lru_cache(4096)(SIZE.format)
+
+
+class _Look(NamedTuple):
+    fill: QBrush
+    pen: QPen
+    ink: QColor
+    muted: QColor
+
+
+class NodePainter:
+    """Their words are written last and together, since a change of font or pen costs as much as a word."""
+
+    def __init__(self, painter: QPainter, scene: Scene, zoom: float) -> None:
+        self._painter, self._scene, self._zoom = painter, scene, zoom
+        self._names: list[_Line] = []
+        self._figures: list[_Line] = []
+        self._looks: dict[tuple[int, bool, bool, bool], _Look] = {}
+
+    def paint(self, box: Box, child: int, rect: Rect, is_open: bool, color: int, mix: Mix | None) -> None:
+        painter, scene, is_op = self._painter, self._scene, box.level.kinds[child] is Kind.OP
+        left, top, width, height = rect
+        sort = color, is_op, is_open, (is_mixed := mix is not None and len(mix) > 1)
+        look = self._looks.get(sort) or self._looks.setdefault(sort, self._look(*sort))
+        if scene.state.heat and not is_open:
+            fill = heat_color(scene.tally(box.level).heat[child] / (scene.hottest or 1))
+            look = _Look(QBrush(fill), look.pen, ink := theme.readable_on(fill), ink)
+        if self._zoom < OUTLINE_ZOOM:
+            gap = min(1 / self._zoom, height / 3, width / 3)  # Or neighbours would run together.
+            painter.fillRect(QRectF(left, top, width - gap, height - gap), look.fill)
+            return
+        tally, radius = scene.tally(box.level), 8 if is_op else 2.5
+        painter.setPen(QPen(theme.now().bad, 2) if tally.faulty[child] and not is_open else look.pen)
+        painter.setBrush(look.fill)
+        painter.drawRoundedRect(QRectF(left, top, width, height), radius, radius)
+        head = TITLE_HEIGHT if is_open else NODE_HEIGHT
+        if mix and not is_op and (is_mixed or not is_open):
+            self._strip(left + 1, top + head - STRIP, width - 2, mix)
+            head -= 2
+        if self._zoom >= TEXT_ZOOM:
+            by_memory, indent = scene.state.heat == "memory", 7 if is_op else CHEVRON + 2
+            figure = _size_text(round(tally.heat[child])) if by_memory else _time_text(tally.time_us[child])
+            if not is_op:
+                draw_chevron(painter, left + 8, top + head / 2, is_open, look.muted)
+            self._note((left + indent, top, width - indent - 4, head), box.labels[child], figure, look, is_open)
+        if tally.pinned[child] and not is_open:
+            draw_pin(painter, QRectF(*rect).topRight())
+
+    def write(self) -> None:
+        writer = Writer(self._painter)
+        for line in (*self._figures, *self._names):
+            writer.write(*line)
+
+    def _look(self, color: int, is_op: bool, is_open: bool, is_mixed: bool) -> _Look:
+        colors = theme.now()
+        if is_open:
+            fill = colors.stripe if is_mixed else theme.translucent(theme.partition_color(color), 0.07)
+        elif self._zoom < OUTLINE_ZOOM:
+            fill = theme.partition_color(color, 0.5)
+        else:
+            fill = colors.panel if is_mixed else colors.paper if is_op else theme.partition_color(color, 0.78)
+        hairline = QPen(colors.border if is_mixed else theme.partition_color(color, 0.25), 1)
+        hairline.setCosmetic(self._zoom != 1)
+        return _Look(QBrush(fill), hairline, colors.ink, colors.muted)
+
+    def _note(self, line: Rect, label: str, figure: str, look: _Look, is_open: bool) -> None:
+        """The name matters more than the figure."""
+        left, top, width, height = line
+        used = width_of(label, 11, is_open)
+        if used > width:
+            label = first_to_fit((tail for tail in tails(label) if not tail[:1].isdigit()), width) or label
+            is_open = False
+        elif used + width_of(figure, 10) + 3 <= width:
+            align = 0 if is_open and width > used + 120 else 1
+            after = left + used + 8 * (not align)
+            self._figures.append((after, top, width - used, height, figure, look.muted, align, 10, False))
+        self._names.append((left, top, width, height, label, look.ink, 0, 11, is_open))
+
+    def _strip(self, left: float, top: float, width: float, mix: Mix) -> None:
+        """Each device gets a sliver at least."""
+        least = min(3.0, width / len(mix))
+        spare = width - least * len(mix)
+        for device, share in mix:
+            part = QRectF(left, top, least + spare * share, STRIP - 0.5)
+            self._painter.fillRect(part, theme.partition_color(self._scene.device_colors[device]))
+            left = part.right()
