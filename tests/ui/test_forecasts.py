@@ -12,6 +12,7 @@ from studio.engine.evaluate import evaluate
 from studio.engine.partition.options import PartitionOptions
 from studio.model.cluster import Cluster
 from studio.model.units import SIZE, TIME
+from studio.ui import theme
 from studio.ui.timeline.rows import RowKind
 from tests.support.builders import LINK, chain, make_cluster, make_device, make_project
 from tests.ui import driver
@@ -178,3 +179,19 @@ def test_a_panel_out_of_sight_catches_up_when_it_is_shown(staged):
     staged.show_panel(staged.log)
     driver.wait_idle(staged)
     assert model.rowCount() == len(staged.document.result.project.plan.partitions) > 3
+
+
+def test_the_target_partition_is_outlined_where_the_preview_has_it(staged):
+    view, end = staged.timeline, driver.bar(staged, "p1 #0", RowKind.PARTITIONS)
+    driver.hold(staged, driver.bar(staged, "layers.2"), end)
+    picture, strip = view.viewport().grab().toImage(), view.rows.bands[1].strips[0]
+    before, after = strip.row, staged.document.preview.chart.devices[1][0]
+    gained = QPoint(int(view.scale.x((after.start[0] + before.start[0]) / 2)), int(view.y_of(strip.top + 1)))
+    driver.release(staged, end)
+    assert after.start[0] < before.start[0] and picture.pixelColor(gained).rgb() == theme.now().accent.rgb()
+
+
+def test_the_kept_picture_of_the_lanes_is_the_one_first_painted(staged):
+    staged.timeline.zoom(2)
+    first, second, third = (staged.timeline.viewport().grab().toImage() for _ in range(3))
+    assert first == second == third

@@ -1,6 +1,5 @@
 """What the screen shows on top of the timeline, and an exported picture does not."""
 
-import numpy as np
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
@@ -60,12 +59,18 @@ def drop_target(lanes: TimelinePainter, target: Target | None) -> None:
         for band in lanes.layout.of_devices([target.device]):
             _highlight(lanes.painter, lanes.band_box(band).adjusted(1, 1, -1, -1))
     elif isinstance(target, OntoPartition):
-        result = lanes.chart.result
-        for band in lanes.layout.of_devices(result.placement.partitions[target.partition].devices):
-            strip = band.strips[0]  # The partitions, unless they are folded away or filtered out.
-            bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
-            partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
-            lanes.outline(strip, bars.where(np.equal(partitions, target.partition)), QPen(theme.now().accent, 3))
+        _outline_partition(lanes.preview or lanes, lanes.chart.result.project.plan.partitions[target.partition].name)
+
+
+def _outline_partition(lanes: TimelinePainter, name: str) -> None:
+    """By name, since a preview may number the partitions otherwise."""
+    result = lanes.chart.result
+    position = next((at for at, each in enumerate(result.project.plan.partitions) if each.name == name), None)
+    for band in lanes.layout.of_devices(() if position is None else result.placement.partitions[position].devices):
+        strip = band.strips[0]  # The partitions, unless they are folded away or filtered out.
+        bars = visible_bars(strip.row.start, strip.row.end, lanes.scale, lanes.density)
+        partitions = result.placement.partition_of[result.timeline.tasks.op[strip.row.first[bars.index]]]
+        lanes.outline(strip, bars.where(partitions == position), QPen(theme.now().accent, 3))
 
 
 def launch_slot(lanes: TimelinePainter, strip: Strip, slot: Slot) -> None:
