@@ -15,6 +15,8 @@ from studio.model.project import Project
 def change_device(project: Project, changed: Device) -> Project:
     """A change of speed ties an untied profile to the device as it was, since it would otherwise do nothing."""
     cluster, profile = project.cluster, project.profile
+    if changed.id not in cluster.position:
+        raise InputError(f"{changed.name} is no longer among the devices.")
     old = cluster.devices[cluster.position[changed.id]]
     if any(other.name == changed.name and other.id != changed.id for other in cluster.devices):
         raise InputError(f"another device is already named '{changed.name}'.")

@@ -83,7 +83,13 @@ class CurvesPanel(QWidget):
         self.setEnabled(result is not None)
         self.worker.drop_pending()
         if result:
-            self.worker.submit(partial(series_by_kind, result), self._show, self.summary.setText)
+            self.worker.submit(partial(series_by_kind, result), self._show, self._fail)
+
+    def _fail(self, why: str) -> None:
+        self._series = {}
+        self.summary.setText(f"The curves cannot be shown: {why}")
+        if self.plot:
+            self.plot.hide()
 
     def _show(self, series: dict[str, Series]) -> None:
         """A model starts at the collective that takes most of its time."""
@@ -105,6 +111,7 @@ class CurvesPanel(QWidget):
         if self.plot is None:
             self.plot = CurvePlot()
             self._row.addWidget(self.plot, 1)
+        self.plot.show()
         self.plot.show_series(self._series[kind])
         self.summary.setText(self._series[kind].summary)
         self._samples = [samples for samples in result.project.curves if samples.kind == kind]

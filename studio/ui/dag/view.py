@@ -256,5 +256,7 @@ class DagView(QWidget):
 
     def _fail(self, why: str) -> None:
         self._slow.stop()
+        if self.canvas.scene and self.canvas.scene.result is not self._document.planned:
+            self._start_afresh()
         self.bar.tell(self.canvas.scene)
         self._document.failed.emit(f"Drawing the graph failed: {why}")

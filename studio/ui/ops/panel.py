@@ -106,9 +106,12 @@ class OpsPanel(QWidget):
         result = self._document.result
         self.worker.drop_pending()
         if self._table and result and self._table.result.project.graph.names is not result.project.graph.names:
-            self._table = None
-            self.view.show_rows(None, keep_place=False)
-            self.summary.clear()
+            self._clear()
+
+    def _clear(self) -> None:
+        self._table = None
+        self.view.show_rows(None, keep_place=False)
+        self.summary.clear()
 
     def _sort_by(self, section: int) -> None:
         """Figures go from the largest and words from A; a second click turns that round, and a third ends it."""
@@ -151,4 +154,6 @@ class OpsPanel(QWidget):
             self.view.setFocus()
 
     def _tell_failure(self, why: str) -> None:
+        if self._table and self._table.result is not self._document.result:
+            self._clear()
         self._document.failed.emit(f"Listing the ops failed: {why}")

@@ -8,13 +8,14 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox, QProgressBar, QVBoxLayo
 
 from studio.engine.progress import Progress
 from studio.engine.trace.bucket_sweep import MB, BucketSweep, sweep_buckets
-from studio.model.errors import Cancelled, InputError
+from studio.model.errors import Cancelled
 from studio.ui import theme
 from studio.ui.dialogs.asking import ask
 from studio.ui.document import Document, Snapshot
 from studio.ui.fields import ok_cancel
 from studio.ui.text import plain_label, sentence
 from studio.ui.trace import edits
+from studio.ui.worker import explain
 from studio.workflow.trace_report import bucket_advice
 
 if TYPE_CHECKING:
@@ -92,5 +93,7 @@ class BucketSweeping:
 def _sweep(progress: Progress, snapshot: Snapshot | None) -> BucketSweep | str:
     try:
         return sweep_buckets(snapshot.project, progress) if snapshot else "nothing is open."
-    except (Cancelled, InputError) as error:
+    except Cancelled as error:
         return str(error)
+    except Exception as error:  # The dialog would wait for ever.
+        return explain(error)
