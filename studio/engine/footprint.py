@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from studio.engine.dataflow import dataflow
-from studio.model.arrays import NONE, Ints, sum_by, unique_pairs
+from studio.engine.memo import per_graph
+from studio.model.arrays import NONE, Flags, Ints, sum_by, unique_pairs
 from studio.model.graph import Graph, Role
 from studio.model.result import Crossing
 
@@ -21,6 +22,21 @@ class Footprints:
 
     def memory(self, contexts: int) -> Ints:
         return (self.inputs + self.outputs) * contexts + self.weights
+
+
+def weight_bytes_read(graph: Graph, ops: Flags) -> int:
+    """A weight that several of the ops read counts once."""
+    reader, weight = weight_reads(graph)
+    read = np.zeros(len(graph.tensors), bool)
+    read[weight[ops[reader]]] = True
+    return int(graph.tensors.bytes[np.flatnonzero(read)].sum())
+
+
+@per_graph
+def weight_reads(graph: Graph) -> tuple[Ints, Ints]:
+    """Ops, and the weights among their inputs."""
+    entries = np.flatnonzero(graph.tensors.is_weight[graph.inputs.items])
+    return graph.inputs.rows[entries], graph.inputs.items[entries]
 
 
 def footprints(graph: Graph, partition_of: Ints, count: int) -> Footprints:

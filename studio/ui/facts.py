@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from studio.engine.explain.causes import Causes
+from studio.engine.footprint import weight_bytes_read
 from studio.engine.outline import describe, layer_labels, layers
 from studio.engine.peak_memory import alive_at, bytes_at
 from studio.engine.rewrite.axes import expert_counts
@@ -111,7 +112,7 @@ def _lineage(result: Result, op: int) -> list[tuple[str, str]]:
 def of_ops(result: Result, ops: Ints) -> Sheet:
     graph, plan = result.project.graph, result.project.plan
     time, total = result.source_time_us[ops].sum(), result.source_time_us.sum()
-    derived = np.flatnonzero(Selection(ops).mask(len(graph))[result.origin])
+    derived = Selection(ops).mask(len(graph))[result.origin]
     sources = [TimeSource(source).name.lower() for source, _ in _commonest(result.op_time_source[derived])]
     partitions = np.flatnonzero(np.bincount(result.source_partition[ops])).tolist()
     kinds = _commonest(graph.kinds.codes[ops])
@@ -125,8 +126,7 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
     )
     if len(ops) == 1:
         return describe(graph, ops), [("Kind", graph.kinds[int(ops[0])]), *facts]
-    tensors, read = result.graph.tensors, np.flatnonzero(np.bincount(result.graph.inputs.take(derived).items))
-    facts.append(("Weights", SIZE.format(tensors.bytes[read][tensors.is_weight[read]].sum())))
+    facts.append(("Weights", SIZE.format(weight_bytes_read(result.graph, derived))))
     facts.append(("Work", WORK.format(float(np.nansum(result.graph.flops[derived])))))
     facts.append(("Ops", f"{len(ops):,}: " + listing((f"{n} {graph.kinds.names[kind]}" for kind, n in kinds), most=4)))
     if pinned := int(plan.pinned[ops].sum()):

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from studio.engine.footprint import weight_bytes_read, weight_reads
 from studio.engine.memo import per_graph
 from studio.engine.precision import with_precision
 from studio.model.arrays import NONE, Flags, Floats, Ints, Labels, unique_pairs
@@ -14,6 +15,7 @@ from studio.model.result import Result
 from studio.model.timeline import Activity, TimeSource
 from studio.model.units import SIZE, TIME, WORK, Measure
 from studio.ui.ops.words import containing, natural_ranks
+from studio.ui.selection import Selection
 from studio.ui.steps import is_trace, rank_numbers
 
 _SEARCHES_KEPT = 8
@@ -99,19 +101,12 @@ class OpTable:
         if column is None or isinstance(column.cells, Text):
             return 0.0
         if key == "weights":
-            graph = _sized(self.result)
-            return float(graph.tensors.bytes[_weights_read(graph, ops)].sum())
+            return float(weight_bytes_read(_sized(self.result), Selection(ops).mask(len(self.listed))))
         return float(np.nansum(column.cells.values[ops]))
 
 
 def _sized(result: Result) -> Graph:
     return with_precision(result.project.graph, result.project.settings.precision)
-
-
-def _weights_read(graph: Graph, ops: Ints) -> Flags:
-    read = np.zeros(len(graph.tensors), bool)
-    read[graph.inputs.take(ops).items] = True
-    return read & graph.tensors.is_weight
 
 
 def _timing(time_us: Floats, shared_us: Floats) -> tuple[Column, Column]:
@@ -190,8 +185,7 @@ def _sizes(graph: Graph) -> tuple[Text, Figures, Figures]:
     codes = np.fromiter((code_of.setdefault(shape, len(code_of)) for shape in tensors.shapes), np.int64, len(tensors))
     shapes = ["" if shape is None else "×".join(map(str, shape)) or "scalar" for shape in code_of]
     made = np.where(tensors.sizes == UNSIZED, np.nan, tensors.sizes)[outputs.items]
-    is_weight = tensors.is_weight[graph.inputs.items]
-    reader, weight = unique_pairs(graph.inputs.rows[is_weight], graph.inputs.items[is_weight])
+    reader, weight = unique_pairs(*weight_reads(graph))
     return (
         Text(np.append(codes, 0)[first], shapes),
         Figures(np.bincount(outputs.rows, made, count).astype(float), SIZE),

@@ -1,6 +1,5 @@
 """Searching and sorting a column of strings. Python does it piecemeal, so that the GUI thread keeps its turns."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from studio.model.arrays import Flags, Ints
 
 _BATCH = 2048
-_COMPARED_BYTES = 192
-_NUMBER = re.compile(r"\d+")
+_COMPARED_LETTERS = 192
+_LONGEST_NUMBER = 70
 
 
 def containing(names: Sequence[str], word: str, whole: bool) -> Flags:
@@ -21,7 +20,7 @@ def containing(names: Sequence[str], word: str, whole: bool) -> Flags:
 
 def natural_ranks(names: Sequence[str]) -> Ints:
     """Each name's place in an order in which `layer2` comes before `layer10`."""
-    batches = [np.array(list(map(_key, names[at : at + _BATCH])), "S") for at in range(0, len(names), _BATCH)]
+    batches = [_keys(names[at : at + _BATCH]) for at in range(0, len(names), _BATCH)]
     keys = np.zeros(len(names), f"S{max((batch.itemsize for batch in batches), default=1)}")
     for number, batch in enumerate(batches):
         keys[number * _BATCH : (number + 1) * _BATCH] = batch
@@ -30,9 +29,11 @@ def natural_ranks(names: Sequence[str]) -> Ints:
     return ranks
 
 
-def _key(name: str) -> bytes:
-    return _NUMBER.sub(_by_length, name.lower()).encode(errors="replace")[:_COMPARED_BYTES]
-
-
-def _by_length(number: re.Match[str]) -> str:
-    return f"0{chr(48 + min(len(number[0]), 70))}{number[0]}"
+def _keys(names: Sequence[str]) -> np.ndarray:
+    """In lower case, with a zero and its length put before each number."""
+    joined = "\0".join([name[:_COMPARED_LETTERS].replace("\0", " ") for name in names])
+    text = np.frombuffer(joined.lower().encode(errors="replace"), np.uint8)
+    is_digit = (text >= ord("0")) & (text <= ord("9"))
+    start, end = np.flatnonzero(np.diff(is_digit, prepend=False, append=False)).reshape(-1, 2).T
+    marks = np.column_stack((np.zeros_like(start), np.minimum(end - start, _LONGEST_NUMBER))) + ord("0")
+    return np.array(np.insert(text, start.repeat(2), marks.ravel()).tobytes().split(b"\0"), "S")
