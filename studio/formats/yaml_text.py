@@ -19,14 +19,14 @@ def parse_yaml(text: str) -> Any:
     """JSON is YAML too, except that it may be indented with tabs."""
     import yaml
 
-    json_error = None
     if text.lstrip().startswith(("{", "[")):
         try:
             return parse_json(text)
-        except InputError as error:
-            json_error = error  # It may be YAML in flow style.
+        except InputError:
+            if len(text) > MAX_CHARACTERS:  # Otherwise it may be YAML in flow style.
+                raise
     if len(text) > MAX_CHARACTERS:
-        raise json_error or InputError(f"more than {MAX_CHARACTERS // 2**20} MiB of YAML, which is the limit.")
+        raise InputError(f"more than {MAX_CHARACTERS // 2**20} MiB of YAML, which is the limit.")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_extent(yaml.parse(text, loader))

@@ -2,11 +2,13 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+
+if sys.platform == "linux":  # Elsewhere the tests that use this are skipped, but still imported.
+    import resource
 
 ROOT = Path(__file__).parents[2]
 MORE_MEMORY_BYTES = 2**29
