@@ -28,8 +28,8 @@ class Project:
 
     def __repr__(self) -> str:
         project = self._opened.project
-        counts = {"op": project.graph, "partition": project.plan.partitions, "device": project.cluster.devices}
-        return f"<Project {project.graph.name}: {', '.join(counted(len(of), noun) for noun, of in counts.items())}>"
+        counts = {"op": len(self.ops), "partition": len(project.plan.partitions), "device": len(self.devices)}
+        return f"<Project {project.graph.name}: {', '.join(counted(count, noun) for noun, count in counts.items())}>"
 
 
 class Result:
