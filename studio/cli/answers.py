@@ -13,7 +13,7 @@ from studio.model import kinds
 from studio.model.errors import InputError, at
 from studio.model.recipe import OverlapOptions
 from studio.model.result import Problem, Result
-from studio.workflow import explaining, report
+from studio.workflow import report, why
 from studio.workflow.comparison import table
 from studio.workflow.comparison.loading import Comparison
 from studio.workflow.opening import Request
@@ -36,7 +36,7 @@ class Answers:
         if self.moves is not None:
             told["suggestions"] = suggestions_json(self.result, self.moves)
         if self.why_task is not None:
-            told["why"] = explaining.why_json(self.result, self.why_task)
+            told["why"] = why.why_json(self.result, self.why_task)
         if self.comparison:
             told["comparison"] = table.as_json(self.comparison.entries)
         return json.dumps(told)
@@ -48,7 +48,7 @@ class Answers:
         if self.moves is not None:
             blocks.append(suggestions_text(self.result, self.moves, self.objective))
         if self.why_task is not None:
-            blocks.append(explaining.why_text(self.result, self.why_task))
+            blocks.append(why.why_text(self.result, self.why_task))
         return "\n\n".join(blocks)
 
 
@@ -57,7 +57,7 @@ def answer(
 ) -> Answers:
     project, objective = result.project, request.options.objective
     with at("--why"):
-        why_task = None if outputs.why is None else explaining.find_task(result, outputs.why)
+        why_task = None if outputs.why is None else why.find_task(result, outputs.why)
     return Answers(
         result,
         report.problems_of(result, failure),

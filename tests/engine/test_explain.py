@@ -17,7 +17,8 @@ from studio.engine.explain.reasons import Why, reason_for
 from studio.model.arrays import NONE
 from studio.model.builder import Tensor
 from studio.model.timeline import Activity
-from studio.workflow.explaining import find_task, in_words
+from studio.workflow.explaining import in_words
+from studio.workflow.why import find_task
 from tests.support.builders import chain, make_cluster, make_project
 from tests.support.kineto import Job, opened, write_job
 from tests.support.random_projects import random_project

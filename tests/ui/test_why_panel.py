@@ -8,7 +8,7 @@ from studio.ui.explain.colors import part_color
 from studio.ui.explain.panel import WhyPanel
 from studio.ui.selection import Selection
 from studio.ui.timeline.chart import RowKind
-from studio.workflow.explaining import find_task
+from studio.workflow.why import find_task
 from tests.support.builders import chain, make_graph, make_project
 from tests.support.kineto import Job, opened, write_job
 from tests.support.steps import timed

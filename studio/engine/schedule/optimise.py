@@ -54,13 +54,15 @@ def optimise(project: Project, options: OverlapOptions, notes: list[str], progre
             notes += _why_whole(pipeliner, draft, options)
     if options.fuses:
         draft = fuse_off_the_critical_path(pipeliner, draft, progress)
+    return _with_what_pays(project, replace(_recipe(graph, draft), made_for=base.digest()), notes)
 
-    # Drafts know nothing of transfers, several microbatches or the slowdown, so the real simulation has the last word.
-    found = replace(_recipe(graph, draft), made_for=base.digest())
+
+def _with_what_pays(project: Project, found: Recipe, notes: list[str]) -> Project:
+    """Drafts know nothing of transfers, several microbatches or the slowdown, so the simulation has the last word."""
     tried = dict.fromkeys(
         (found, replace(found, fusions=()), replace(found, ranges=()), replace(found, ranges=(), fusions=()))
     )
-    best, least = plain, np.inf
+    best, least = replace(project, recipe=Recipe()), np.inf
     for recipe in tried:
         candidate = replace(project, recipe=recipe if recipe.ranges or recipe.fusions else Recipe())
         if ranges.is_shorter(makespan := _makespan(candidate), least):
