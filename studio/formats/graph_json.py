@@ -65,6 +65,15 @@ class OpRecord(Record):
     attributes: dict[str, Any] | None = None
 
 
+class _WrittenTensor(TensorRecord):
+    role: Any = None
+    """So that it is written even if it is the default, for other tools. Likewise an op's phase."""
+
+
+class _WrittenOp(OpRecord):
+    phase: Any = None
+
+
 class _Head(Record):
     format: str
     version: int
@@ -182,7 +191,7 @@ def dump(graph: Graph) -> bytes:
 def _written_tensors(batch: TensorColumns) -> dict[str, TensorRecord]:
     roles = [_ROLES[role] for role in batch.roles]
     axes = [None if axis == NONE else axis for axis in batch.batch_axes]
-    records = map(TensorRecord, batch.shapes, batch.dtypes, batch.sizes, roles, axes, batch.transfer_us)
+    records = map(_WrittenTensor, batch.shapes, batch.dtypes, batch.sizes, roles, axes, batch.transfer_us)
     return dict(zip(batch.names, records, strict=True))
 
 
@@ -195,4 +204,4 @@ def _written_ops(batch: OpColumns, graph: Graph) -> list[OpRecord]:
         "phases": [_PHASES[phase] for phase in batch.phases],
         "waits": [tuple(WaitRecord(graph.names[on], lag, start) for on, lag, start in own) for own in batch.waits],
     }
-    return list(map(OpRecord, *(vars(batch) | changed).values()))
+    return list(map(_WrittenOp, *(vars(batch) | changed).values()))
