@@ -43,10 +43,10 @@ class Selection:
 
     @classmethod
     def of_op(cls, result: Result, op: int, microbatch: int = 0) -> "Selection":
-        """A simulated op's task in that microbatch, or else in its last."""
+        """A simulated op's task in that microbatch, or else in its last. Outside a trace's chosen step, it has none."""
         tasks = result.timeline.tasks
         own = np.flatnonzero((tasks.op == op) & (tasks.tensor == NONE))
-        return cls.of_task(result, int(own[min(microbatch, len(own) - 1)]))
+        return cls.of_task(result, int(own[min(microbatch, len(own) - 1)])) if len(own) else cls(result.source_ops(op))
 
     @classmethod
     def of_partition(cls, result: Result, partition: int) -> "Selection":
