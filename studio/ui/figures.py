@@ -4,15 +4,8 @@ from dataclasses import dataclass
 
 from PySide6.QtGui import QColor
 
-from studio.model.result import Result
 from studio.ui import theme
-from studio.workflow.comparison import figures
 from studio.workflow.comparison.figures import Change, change_of
-
-
-class Figure(figures.Figure):
-    def change(self, before: Result, after: Result) -> tuple[str, QColor]:
-        return change_between(self.value(before), self.value(after), self.more_is_better)
 
 
 @dataclass(frozen=True)
@@ -32,8 +25,3 @@ def colored(change: Change) -> tuple[str, QColor]:
 
 def change_between(old: float, new: float, more_is_better: bool = False) -> tuple[str, QColor]:
     return colored(change_of(old, new, more_is_better))
-
-
-def figures_of(result: Result | None) -> tuple[Figure, ...]:
-    """The two that matter most come first."""
-    return tuple(Figure(**vars(figure)) for figure in figures.figures_of(result))

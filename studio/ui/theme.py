@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cache
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QPalette
 from PySide6.QtWidgets import QApplication, QLabel
 
@@ -148,9 +148,17 @@ def font(pixels: int = 11, bold: bool = False) -> QFont:
 
 def apply(application: QApplication, theme: Theme = LIGHT) -> None:
     before, applied.theme = applied.theme, theme
+    # Or a style sheet anywhere would keep the old palette on all that lies inside.
+    application.setAttribute(Qt.ApplicationAttribute.AA_UseStyleSheetPropagationInWidgetStyles)
     if application.style().objectName() != "fusion":
         application.setStyle("Fusion")
     application.setPalette(_palette(theme))
+    if theme is DARK:
+        # Fusion draws outlines darker than the window, where they cannot be seen. These never show the window's colour.
+        outlined = _palette(theme)
+        outlined.setColor(QPalette.ColorRole.Window, theme.border.lighter(150))
+        for kind in ("QCheckBox", "QLineEdit", "QAbstractSpinBox", "QListWidget"):
+            application.setPalette(outlined, kind)  # type: ignore[arg-type]
     if theme is not before:
         _recolor_labels(application, before, theme)
         applied.changed.emit()

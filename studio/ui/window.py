@@ -31,6 +31,7 @@ from studio.ui.panels.table import PANELS
 from studio.ui.panels.tree import PlanTree
 from studio.ui.searching import Searching
 from studio.ui.shell.autosave import Autosave
+from studio.ui.shell.focus import FocusRing
 from studio.ui.shell.habits import Habits
 from studio.ui.shell.icon import icon
 from studio.ui.shell.places import Mode
@@ -55,16 +56,18 @@ class MainWindow(QMainWindow):
         self.habits = Habits(home and home / "preferences.json")
         if home:
             self.habits.apply_theme()
-        self.document = Document(self)
-        self.dragging = Dragging(self.document, self)
-        self.files = Files(self.document, self)
+        self.document: Document = Document(self)
+        self.dragging: Dragging = Dragging(self.document, self)
+        self.files: Files = Files(self.document, self)
         self.autosave = Autosave(self.document, self.files, self, home and home / "recovery")
-        self.optimising, self.searching = Optimising(self.document), Searching(self.document)
+        self.optimising: Optimising = Optimising(self.document)
+        self.searching: Searching = Searching(self.document)
         self.last_strategy = "balanced", PartitionOptions()
         self.sweeps = SweepLauncher(self)
         self.left_work_behind = False
         """After closing: a worker was still in a long job."""
         self._may_close = self._closes_once_written = self._shows_one_rank = False
+        self.focus_ring = FocusRing(self)
         self._build_views()
         self.menus = MenuBar(self, menus(self), self.document)
         self._connect_panels()
@@ -103,6 +106,17 @@ class MainWindow(QMainWindow):
         room = self.screen().availableSize()
         self.resize(min(room.width(), 1600), min(room.height(), 960))
         self.showMaximized() if room.width() <= 1600 else self.show()
+
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        """Qt also calls this when what had the focus is hidden or disabled, which is no step of the user's."""
+        left = self.focusWidget()
+        if left is None or (left.isVisible() and left.isEnabled()):
+            self.focus_ring.step(forward)
+        elif not left.isVisible() and self.timeline.isVisible():
+            self.timeline.setFocus()  # And not some field, which would swallow the keys.
+        else:
+            return super().focusNextPrevChild(forward)
+        return True
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         def is_over(view: QWidget) -> bool:
@@ -212,6 +226,7 @@ class MainWindow(QMainWindow):
             main = self.trace if mode is Mode.TRACE else self.schedule if is_one_rank else self.dag
             self.workspace.bring_forward(main, reopen=False)
         self._shows_one_rank = is_one_rank
+        self.workspace.suit_lanes(are_few=is_one_rank)
         self.timeline.setFocus()
 
     def _show_failure(self, message: str) -> None:

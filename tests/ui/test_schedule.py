@@ -162,7 +162,8 @@ def test_a_task_that_its_dependencies_hold_stays(rank, moe):
 
 def test_a_task_dragged_off_its_row_moves_its_op(rank):
     start = driver.bar(rank, longest_weight_gradient(rank), RowKind.OPS)
-    driver.drag(rank, start, driver.tree_row(rank, project(rank).cluster.devices[1].name))
+    _, second, *_, last = project(rank).cluster.devices
+    driver.drag(rank, start, driver.tree_row(rank, f"{second.name} – {last.name}"))
     assert len(project(rank).plan.partitions) > 1
     assert not project(rank).recipe.moves
 

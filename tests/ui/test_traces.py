@@ -95,7 +95,7 @@ def test_host_lanes_steps_and_the_replay_are_views_and_not_unsaved_work(traced):
     driver.press(traced, Qt.Key.Key_H, driver.SHIFT)
     assert not overview.hosts.isChecked()
     tick(traced, overview.replay)
-    assert captions(traced) == ["recorded", "stream 7", "recorded", "stream 20"]
+    assert captions(traced) == ["recorded 7", "stream 7", "recorded 20", "stream 20"]
     driver.press(traced, Qt.Key.Key_PageDown, Qt.KeyboardModifier.AltModifier)
     assert overview.step.currentText() == "Step 10" and traced.timeline.span.limit < 0.6 * whole_us
     driver.click(traced, first_bar(traced))

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 
 from studio.ui import theme
 from studio.ui.figures import colored
-from studio.ui.panels.listing import ROW_HEIGHT, Listing
+from studio.ui.panels.listing import Listing
+from studio.ui.tables import ROW_HEIGHT
 from studio.ui.text import draw_text, sentence, tooltip, width_of
 from studio.workflow.comparison.figures import Figure
 from studio.workflow.comparison.table import CURRENT, Entry, columns_of

@@ -11,7 +11,8 @@ from studio.model.result import Result
 from studio.model.units import SIZE, TIME
 from studio.ui import theme
 from studio.ui.drag.forecast import Forecast
-from studio.ui.figures import change_between, figures_of
+from studio.ui.figures import change_between
+from studio.workflow.comparison.figures import figures_of
 
 WIDTH = 380
 
@@ -61,7 +62,8 @@ def _lines(before: Result, found: Forecast) -> Iterator[str]:
         change = change_between(before.timeline.makespan, after.timeline.makespan)
         yield f"Makespan: {TIME.format(after.timeline.makespan)} {_colored(*change)}"
     for figure in figures_of(after)[:2]:
-        yield f"{figure.title}: {figure.text(after)} {_colored(*figure.change(before, after))}"
+        change = change_between(figure.value(before), figure.value(after), figure.more_is_better)
+        yield f"{figure.title}: {figure.text(after)} {_colored(*change)}"
     if verdict.device:
         memory = f"{SIZE.format(verdict.memory_bytes)} of {SIZE.format(verdict.capacity_bytes)}"
         color = theme.now().warning if verdict.memory_bytes > verdict.capacity_bytes else theme.now().ink

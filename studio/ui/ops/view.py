@@ -3,7 +3,7 @@
 import numpy as np
 from PySide6.QtCore import QEvent, QItemSelectionModel, Qt, Signal
 from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QKeySequence, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QFrame, QHeaderView, QTableView
+from PySide6.QtWidgets import QTableView
 
 from studio.model.arrays import NONE
 from studio.ui import theme
@@ -12,6 +12,7 @@ from studio.ui.drag import ADDING_KEYS, Dragging, Grip
 from studio.ui.ops.model import CellPainter, OpModel
 from studio.ui.ops.query import Rows
 from studio.ui.selection import Selection
+from studio.ui.tables import style_table
 
 ROW_HEIGHT = 18
 _SHIFT = Qt.KeyboardModifier.ShiftModifier
@@ -35,20 +36,11 @@ class OpView(QTableView):
         self._is_fitting = False
         self.setModel(self.ops)
         self.setItemDelegate(CellPainter(self, self.ops, document))
-        self.setAccessibleName("Ops")
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setShowGrid(False)
-        self.setTabKeyNavigation(False)
+        style_table(self, "Ops")
+        self.setAlternatingRowColors(False)  # The delegate paints the stripes.
         self.setAutoScroll(False)
         self.setSelectionMode(QTableView.SelectionMode.NoSelection)
-        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        down, across = self.verticalHeader(), self.horizontalHeader()
-        down.hide()
-        down.setMinimumSectionSize(ROW_HEIGHT)
-        down.setDefaultSectionSize(ROW_HEIGHT)
-        down.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
-        across.setFont(theme.font(11))
-        across.setHighlightSections(False)
+        across = self.horizontalHeader()
         across.setSectionsMovable(True)
         across.sectionResized.connect(self._keep_width)
         document.marks_changed.connect(self.viewport().update)

@@ -6,7 +6,8 @@ from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.optimising import Optimising, is_scheduled_as
-from studio.ui.panels.listing import ROW_HEIGHT, Listing
+from studio.ui.panels.listing import Listing
+from studio.ui.tables import ROW_HEIGHT
 from studio.ui.text import tooltip
 
 _ROWS = 4

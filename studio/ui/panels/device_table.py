@@ -13,7 +13,7 @@ from PySide6.QtCore import (
     Signal,
 )
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QFrame, QTableView
+from PySide6.QtWidgets import QTableView
 
 from studio.engine.edit.devices import change_device
 from studio.model.cluster import Device
@@ -21,11 +21,14 @@ from studio.model.project import Project
 from studio.ui.document import Document
 from studio.ui.panels.device_columns import Column, columns, main_dtype
 from studio.ui.panels.when_shown import WhenShown
+from studio.ui.tables import fit_columns, style_table
 from studio.ui.text import tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
 _ROOT = QModelIndex()
+_ROW_HEIGHT = 20
+"""Room for an editor."""
 
 
 class DeviceModel(QAbstractTableModel):
@@ -36,7 +39,7 @@ class DeviceModel(QAbstractTableModel):
         self.devices: tuple[Device, ...] = ()
         self.columns: tuple[Column, ...] = columns("float32")
         self._document, self._table, self._dtype = document, table, "float32"
-        self._fitting = WhenShown(table, table.resizeColumnsToContents)
+        self._fitting = WhenShown(table, lambda: fit_columns(table))
         document.changed.connect(self._refresh)  # Even out of sight, since the menus act on the chosen rows.
 
     def rowCount(self, parent: Index = _ROOT) -> int:
@@ -118,15 +121,8 @@ class DeviceTable(QTableView):
         self._document = document
         self.devices = DeviceModel(document, self)
         self.setModel(self.devices)
-        self.setAccessibleName("Devices")
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setAlternatingRowColors(True)
-        self.setWordWrap(False)
-        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        self.horizontalHeader().setResizeContentsPrecision(20)
-        self.horizontalHeader().setHighlightSections(False)
-        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 10)
-        self.setTabKeyNavigation(False)
+        style_table(self, "Devices", _ROW_HEIGHT)
+        self.verticalHeader().show()
         self.activated.connect(self._activated)
         document.selection_changed.connect(self._follow_selection)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QToolBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QToolBar, QToolButton, QVBoxLayout, QWidget
 
 from studio.formats.devices import positive
 from studio.model.cluster import Cluster
@@ -24,11 +24,13 @@ class DevicesPanel(QWidget):
         super().__init__()
         self._document = document
         self.table, self._buttons = DeviceTable(document), QToolBar()
+        self._buttons.setFont(theme.font(11))
         self.setFocusProxy(self.table)
         self.bandwidth, self.latency, self.transport = QLineEdit(), QLineEdit(), choice_box(_TRANSPORTS)
         self.transport.setMinimumContentsLength(14)
         link = QHBoxLayout()
         link.setContentsMargins(8, 0, 8, 4)
+        link.setSpacing(8)
         for title, field in (("Link", self.bandwidth), ("Latency", self.latency)):
             field.setMaximumWidth(100)
             field.setAccessibleName(title)
@@ -49,6 +51,8 @@ class DevicesPanel(QWidget):
 
     def offer(self, actions: list[QAction]) -> None:
         self._buttons.addActions(actions)
+        for button in self._buttons.findChildren(QToolButton):
+            button.setFont(self._buttons.font())
 
     def _refresh(self) -> None:
         if result := self._document.result:

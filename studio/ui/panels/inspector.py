@@ -1,5 +1,8 @@
 """The facts about the selection, or about the model when nothing is selected."""
 
+import re
+
+from PySide6.QtCore import QMimeData
 from PySide6.QtGui import QTextOption
 from PySide6.QtWidgets import QFrame, QTextBrowser
 
@@ -7,6 +10,15 @@ from studio.ui import facts, theme
 from studio.ui.document import Document
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import facts_html
+
+_BREAK = "\N{ZERO WIDTH SPACE}"
+_LONG_WORD = re.compile(r"\S{20,}")
+_JOINT = re.compile(r"(?<=[_./:<(,])(?=[^\W\d_])|(?<=[a-z]{2})(?=[A-Z][a-z])")
+
+
+def _breakable(text: str) -> str:
+    """A long name may wrap between its parts."""
+    return _LONG_WORD.sub(lambda word: _JOINT.sub(_BREAK, word[0]), text)
 
 
 class Inspector(QTextBrowser):
@@ -19,9 +31,19 @@ class Inspector(QTextBrowser):
         self.document().setDocumentMargin(8)
         WhenShown(self, self._refresh, document.selection_changed, theme.applied.changed)
 
+    def toPlainText(self) -> str:
+        return super().toPlainText().replace(_BREAK, "")
+
+    def createMimeDataFromSelection(self) -> QMimeData:
+        """Names are copied as they are."""
+        copied = QMimeData()
+        copied.setText(self.textCursor().selection().toPlainText().replace(_BREAK, ""))
+        return copied
+
     def _refresh(self) -> None:
         if self._document.result:
-            html = facts_html(*facts.of_selection(self._document.result, self._document.selection))
+            title, told = facts.of_selection(self._document.result, self._document.selection)
+            html = facts_html(_breakable(title), ((name, _breakable(value)) for name, value in told))
             if html != self._html:  # Which also keeps the place in a long list through an edit.
                 self._html = html
                 self.setHtml(html)

@@ -7,9 +7,8 @@ from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from studio.ui import theme
+from studio.ui.tables import ROW_HEIGHT, Header
 from studio.ui.text import tooltip
-
-ROW_HEIGHT = 18
 
 
 class Listing(QTreeWidget):
@@ -19,12 +18,13 @@ class Listing(QTreeWidget):
         super().__init__()
         self._when_empty = when_empty
         self.setAccessibleName(name)
+        self.setHeader(Header(self))
         self.setHeaderLabels(list(columns))
         self.setRootIsDecorated(False)
         self.setUniformRowHeights(True)
+        self.setAlternatingRowColors(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFont(theme.font(11))
-        self.header().setFont(theme.font(11))
         self.header().setStretchLastSection(False)
         self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)

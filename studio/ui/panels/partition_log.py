@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QAbstractTableModel, QItemSelection, QItemSelectionModel, QModelIndex, Qt
-from PySide6.QtWidgets import QFrame, QTableView
+from PySide6.QtWidgets import QTableView
 
 from studio.model.arrays import ints
 from studio.model.result import Result
@@ -14,6 +14,7 @@ from studio.ui.panels.device_table import Index, Role
 from studio.ui.panels.tree_rows import swatch
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
+from studio.ui.tables import fit_columns, style_table
 
 _TEXT_COLUMNS = ("Partition", "Backend", "Devices", "Logical IDs")
 _FIGURE_COLUMNS = ("Ops", "Time", "Inputs", "Outputs", "Weights", "Contexts", "Copies", "Memory", "Pinned", "Units")
@@ -89,17 +90,8 @@ class PartitionLog(QTableView):
         self._document, self._syncing = document, False
         self._model = LogModel(self)
         self.setModel(self._model)
-        self.setAccessibleName("Partition log")
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setAlternatingRowColors(True)
-        self.setWordWrap(False)
-        self.setTabKeyNavigation(False)
+        style_table(self, "Partition log")
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        self.horizontalHeader().setHighlightSections(False)
-        self.horizontalHeader().setResizeContentsPrecision(20)
-        self.verticalHeader().hide()
-        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.selectionModel().selectionChanged.connect(self._publish_selection)
         WhenShown(self, self._refresh, document.selection_changed)  # It follows every change too.
 
@@ -108,7 +100,7 @@ class PartitionLog(QTableView):
         if result and result is not self._model.result:
             self._syncing = True
             self._model.show(result)
-            self.resizeColumnsToContents()
+            fit_columns(self)
             self._syncing = False
         self._show_selection()
 

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QListWidget, QListWidgetItem
+from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem
 
 from studio.ui import theme
 from studio.ui.document import Document
@@ -18,6 +18,8 @@ class ProblemList(QListWidget):
         super().__init__()
         self._document = document
         self.setAccessibleName("Problems")
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.viewport().setAutoFillBackground(False)
         self.setWordWrap(True)
         self.setFont(theme.font(11))
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

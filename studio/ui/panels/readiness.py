@@ -105,7 +105,8 @@ class Readiness(QToolButton):
     def _show(self, obstacles: Obstacles) -> None:
         self.obstacles = obstacles
         self.setEnabled(bool(obstacles))
-        marks = "   ".join(f"{'✕' if found else '✓'} {name}" for name, found in obstacles.items())
-        self.setText(f"PyTorch export:  {marks}" if obstacles else "")
+        ready = [name for name, found in obstacles.items() if not found]
+        state = "ready" if len(ready) == len(obstacles) else f"{ready[0]} only" if ready else "adjust the cuts…"
+        self.setText(f"PyTorch export: {state}" if obstacles else "")
         first = next((found[0].message for found in obstacles.values() if found), "the plan cuts only between modules.")
         self.setToolTip(tooltip(f"{sentence(first)} Click for more."))

@@ -32,7 +32,7 @@ from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import plain_label, sentence, tooltip
 
 POLL_MS = 100
-WIDEST_FORM = 310
+WIDEST_FORM, NARROWEST_FIELD = 250, 96
 _TRAINING = ("train", "pipeline", "recompute", "data_parallel", "optimizer", "sharded_optimizer")
 _ORDERING = ("order", "bucket", "bucket_rule", "slowdown", "delay_all_to_alls")
 
@@ -41,8 +41,9 @@ class SchedulePanel(QScrollArea):
     def __init__(self, document: Document, optimising: Optimising) -> None:
         super().__init__()
         self._document, self._optimising = document, optimising
-        self._step_form, self._options_form = _form(), _form()
-        self.fields = add_settings(self._step_form, document, (*_TRAINING, *_ORDERING))
+        self._step_form, self._order_form, self._options_form = _form(), _form(), _form()
+        self.fields = add_settings(self._step_form, document, _TRAINING)
+        self.fields |= add_settings(self._order_form, document, _ORDERING)
         self.options = {
             name: add_field(self._options_form, option, self._option(name))
             for name, option in options_of(OverlapOptions).items()
@@ -70,14 +71,21 @@ class SchedulePanel(QScrollArea):
         buttons.addWidget(self.cancel)
         for row in (buttons, self.bar, self._status):
             self._options_form.addRow(row)
-        self._step_form.addRow(self.chosen_order)
+        self._order_form.addRow(self.chosen_order)
+        for field in (*self.fields.values(), *self.options.values()):
+            field.widget.setMinimumWidth(NARROWEST_FIELD)
+        self._options_form.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapLongRows)
+        self.options["overlap"].widget.setMinimumWidth(160)  # Its choices are long, so it may take a line of its own.
         page = QWidget()
+        page.setFont(theme.font(11))
         columns = QHBoxLayout(page)
         columns.setContentsMargins(10, 4, 8, 4)
-        columns.setSpacing(16)
-        for title, form in (("Step", self._step_form), ("Overlap", self._options_form)):
+        columns.setSpacing(12)
+        for title, form in (("Step", self._step_form), ("Order", self._order_form), ("Overlap", self._options_form)):
             holder = QWidget()
             holder.setMaximumWidth(WIDEST_FORM)
+            holder.setMinimumWidth(NARROWEST_FIELD + 78)
+            holder.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
             column = QVBoxLayout(holder)
             column.setContentsMargins(0, 4, 0, 0)
             column.addWidget(_heading(title))
@@ -92,7 +100,7 @@ class SchedulePanel(QScrollArea):
             top.addWidget(button)
             answers.addLayout(top)
             answers.addWidget(view)
-        columns.addLayout(answers, 4)
+        columns.addLayout(answers, 5)
         self.setWidget(page)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
@@ -111,6 +119,7 @@ class SchedulePanel(QScrollArea):
         self.optimise.setEnabled(not busy)
         self.compare.setEnabled(not busy)
         self.cancel.setEnabled(busy)
+        self.cancel.setVisible(busy)
         self.clear.setEnabled(not busy and has_recipe(self._document))
         self._show_progress()
         self._show_options()
@@ -129,9 +138,9 @@ class SchedulePanel(QScrollArea):
             ("recompute", result.is_training or bool(settings.recompute)),
             ("optimizer", settings.trains),
             ("sharded_optimizer", settings.data_parallel > 1),
-            ("bucket_rule", bool(settings.bucket)),
         ):
             enable_row(self._step_form, self.fields[name], matters)
+        enable_row(self._order_form, self.fields["bucket_rule"], bool(settings.bucket))
         orders = options_of(Settings)["order"]
         assert isinstance(orders, Choice)
         self.chosen_order.setText(f"Best order: {orders.titles.get(result.order_name, result.order_name)}")
@@ -161,7 +170,8 @@ class SchedulePanel(QScrollArea):
 
 def _form() -> QFormLayout:
     form = QFormLayout()
-    form.setVerticalSpacing(3)
+    form.setVerticalSpacing(4)
+    form.setHorizontalSpacing(6)
     form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     return form
 

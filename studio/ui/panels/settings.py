@@ -42,6 +42,7 @@ class SettingsPanel(QScrollArea):
         self._form.addRow("Measured on", self.measured_on)
         self._form.addRow(self._summary)
         self.measured_on.setToolTip(tooltip("The device type that the profile is tied to; others get scaled times."))
+        self.measured_on.setAccessibleName("Measured on")
         self.measured_on.activated.connect(self._tie)
         self.setWidget(page)
         self.setWidgetResizable(True)

@@ -22,7 +22,7 @@ from studio.model.errors import counted
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.fields import choice_box
-from studio.ui.panels.listing import ROW_HEIGHT
+from studio.ui.tables import style_table
 from studio.ui.text import plain_label, tooltip
 from studio.ui.timeline.summary import GROUPINGS, Summary, summarise
 from studio.ui.worker import Worker
@@ -140,22 +140,13 @@ class SummaryPanel(QWidget):
             self._refresh()
 
     def _set_up_table(self) -> None:
-        table, header = self.table, self.table.horizontalHeader()
+        table = self.table
         table.setModel(self.groups)
-        table.setAccessibleName("Summary")
-        table.setFont(theme.font(11))
-        table.setShowGrid(False)
-        table.setWordWrap(False)
-        table.setAlternatingRowColors(True)
-        table.setTabKeyNavigation(False)
+        style_table(table, "Summary")
         table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         table.setItemDelegateForColumn(_SHARE, _ShareBar(table))
-        table.verticalHeader().hide()
-        table.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
-        table.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
-        header.setFont(theme.font(11))
-        header.setHighlightSections(False)
+        header = table.horizontalHeader()
         header.setDefaultSectionSize(76)
         header.resizeSection(_SHARE, 170)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)

@@ -1,7 +1,8 @@
 """What each row of the placement tree says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 from PySide6.QtCore import QPoint, QSize, Qt
@@ -23,6 +24,7 @@ ROW_HEIGHT = 20
 _REMARKS = {
     "idle": "It holds no partition.",
     "replica": "It does the same work as a device that is simulated, and is not simulated itself.",
+    "replicas": "They do the same work as the devices that are simulated, and are not simulated themselves.",
 }
 
 
@@ -55,7 +57,14 @@ def device_rows(snapshot: Snapshot) -> list[Row]:
         replicas -= not parts
         key = (result.project.cluster.devices[device].name,)
         rows.append(Row(key, Selection(ops, device=device), OntoDevice(device), time, bool(parts)))
-    return rows
+    return [each for time, run in groupby(rows, lambda row: row.time) for each in _summed_up(time, list(run))]
+
+
+def _summed_up(time: str, run: list[Row]) -> list[Row]:
+    """A run of replicas is one row, which stands for the first."""
+    if time != "replica" or len(run) < 3:
+        return run
+    return [replace(run[0], key=(f"{run[0].key[0]} – {run[-1].key[0]}",), time="replicas")]
 
 
 def rows_under(result: Result, parent: Row) -> list[Row]:

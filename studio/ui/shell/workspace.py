@@ -9,9 +9,20 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QMenu, QTabBar, QTabWidg
 from studio.ui import theme
 from studio.ui.shell.places import Mode, Panel, Place
 
-PANEL_SHARE = 0.43
+PANEL_SHARE, PANEL_SHARE_OVER_FEW_LANES = 0.43, 0.54
 """Of the height, at first; the timeline has the rest."""
+_SLACK = 12
 _TOP = Qt.DockWidgetArea.TopDockWidgetArea
+
+
+def _tab_look() -> str:
+    """Flat, with the front tab underlined: in the dark, the style's own tabs all look alike."""
+    colors = theme.now()
+    return f"""
+        QTabBar::tab {{ padding: 4px 10px; border-bottom: 2px solid transparent; color: {colors.muted.name()} }}
+        QTabBar::tab:hover {{ color: {colors.ink.name()} }}
+        QTabBar::tab:selected {{ border-bottom-color: {colors.accent.name()}; color: {colors.ink.name()} }}
+    """
 
 
 class Dock(QDockWidget):
@@ -48,7 +59,7 @@ class Dock(QDockWidget):
 class Workspace(QMainWindow):
     def __init__(self, timeline: QWidget, contents: Mapping[Panel, QWidget], layouts: Mapping[str, bytes]) -> None:
         super().__init__(flags=Qt.WindowType.Widget)
-        self.mode = Mode.EMPTY
+        self.mode, self._share = Mode.EMPTY, PANEL_SHARE
         self.docks = [Dock(panel, content, self) for panel, content in contents.items()]
         self._timeline, self._layouts = timeline, dict(layouts)
         options = QMainWindow.DockOption
@@ -58,6 +69,7 @@ class Workspace(QMainWindow):
         self.setCentralWidget(timeline)
         self._tidying = QTimer(self, singleShot=True, interval=0)
         self._tidying.timeout.connect(self._tidy)
+        theme.applied.changed.connect(self._tidy)
         for dock in self.docks:
             for moved in (dock.dockLocationChanged, dock.topLevelChanged, dock.toggleViewAction().toggled):
                 moved.connect(lambda _: self._tidying.start())
@@ -120,17 +132,30 @@ class Workspace(QMainWindow):
         sides = sum(place.value for place in fronts if place is not Place.MIDDLE)
         widths = [self.width() - sides if place is Place.MIDDLE else place.value for place in fronts]
         self.resizeDocks(list(fronts.values()), widths, Qt.Orientation.Horizontal)
-        self.share_height(PANEL_SHARE)
+        self._share_height()
         self._tidy()
 
-    def share_height(self, share: float) -> None:
+    def suit_lanes(self, are_few: bool) -> None:
+        """A timeline with few lanes leaves more height to the panels, unless the user has divided it otherwise."""
+        before, self._share = self._share, PANEL_SHARE_OVER_FEW_LANES if are_few else PANEL_SHARE
+        if self._share != before and (layout := self.layout()):
+            layout.activate()
+            if abs(self._timeline.y() - self.height() * before) <= _SLACK:
+                self._share_height()
+
+    def _share_height(self) -> None:
         above = [dock for dock in self.docks if not dock.isHidden() and self.dockWidgetArea(dock) == _TOP]
-        self.resizeDocks(above, [round(self.height() * share)] * len(above), Qt.Orientation.Vertical)
+        self.resizeDocks(above, [round(self.height() * self._share)] * len(above), Qt.Orientation.Vertical)
 
     def _tidy(self) -> None:
         for dock in self.docks:
             has_tab = any(not other.isHidden() for other in self.tabifiedDockWidgets(dock))
             dock.show_title(self.mode is not Mode.EMPTY and (dock.isFloating() or not has_tab))
+        look = _tab_look()
+        for bar in self.findChildren(QTabBar):
+            if bar.styleSheet() != look:
+                bar.setDrawBase(False)
+                bar.setStyleSheet(look)
         for bar in self.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
             if bar.contextMenuPolicy() != Qt.ContextMenuPolicy.CustomContextMenu:
                 bar.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)

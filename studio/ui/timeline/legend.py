@@ -82,8 +82,8 @@ def _trace_entries(chart: Chart, layout: Layout | None) -> list[Entry]:
         key = [*_kind_entries(chart), *(entry for entry in key if entry[0] != names[colors.KERNEL_COLOR])]
     if chart.kinds or colors.KERNEL_COLOR in chart.colors:
         key += _exposed_entry(chart, "exposed communication")
-    if chart.trace and chart.trace.reference:
-        key.append(("Pale: recorded. Below it: replayed.", None))
+    if chart.trace and layout and any(strip.row.is_reference for band in layout.bands for strip in band.strips):
+        key.append((f"Pale: recorded. Below it: {'replayed' if chart.trace.what_if_us is None else 'what if'}.", None))
     return key
 
 

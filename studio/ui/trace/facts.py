@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from studio.engine.explain.causes import Causes
 from studio.model.arrays import NONE, Ints
 from studio.model.errors import counted, listing
 from studio.model.result import Result
@@ -10,10 +11,11 @@ from studio.model.units import BANDWIDTH, SIZE, TIME
 from studio.ui.selection import Selection
 from studio.ui.steps import rank_numbers
 from studio.ui.timeline.exposure import Exposure
+from studio.ui.trace.names import brief_name
 
 Sheet = tuple[str, list[tuple[str, str]]]
 
-MAX_NAME_LENGTH = 300
+MAX_NAME_LENGTH = 100
 _ACTIVITIES = {
     Activity.COMPUTE: "Compute",
     Activity.COLLECTIVE: "Comm",
@@ -51,13 +53,10 @@ def of_task(result: Result, task: int) -> Sheet:
     if tasks.communicates[task]:
         exposed = Exposure.of(timeline, device).within(start, end)
         facts.append(("Exposed", TIME.format(exposed) if exposed else "none: compute hides it"))
-    cause = int(timeline.waited_for[task])
-    while cause != NONE and not tasks.duration[cause]:
-        cause = int(timeline.waited_for[cause])
-    if cause != NONE:
+    if (cause := Causes.of(result).behind(task)[0]) != NONE:
         facts.append(("Waited for", f"{result.task_name(cause)} on rank {rank_numbers(project)[tasks.device[cause]]}"))
-    if recording and recording.labels[source] not in result.task_name(task):
-        facts.append(("Full name", _shortened(recording.labels[source])))
+    if recording and brief_name(recording.labels[source]) not in result.task_name(task):
+        facts.append(("Kernel", _shortened(recording.labels[source])))
     return result.task_name(task), facts
 
 
@@ -94,9 +93,10 @@ def _of_ops(result: Result, ops: Ints) -> Sheet:
     if ranks := [str(rank_numbers(project)[device]) for device in np.unique(tasks.device[own])]:
         facts.append(("Ranks" if len(ranks) > 1 else "Rank", listing(ranks, most=8)))
     if project.recording and len(np.unique(project.recording.labels.codes[ops])) == 1:
-        facts.append(("Name", _shortened(project.recording.labels[int(ops[0])])))
+        facts.append(("Kernel", _shortened(project.recording.labels[int(ops[0])])))
     return counted(len(own), "task"), facts
 
 
 def _shortened(name: str) -> str:
+    name = brief_name(name)
     return name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}…"

@@ -10,19 +10,19 @@ from PySide6.QtWidgets import QHeaderView, QTableView
 from studio.engine.trace.kernels import KernelRow
 from studio.model.timeline import Activity
 from studio.model.units import TIME
-from studio.ui import theme
 from studio.ui.document import Document
-from studio.ui.panels.listing import ROW_HEIGHT
 from studio.ui.selection import Selection
+from studio.ui.tables import style_table
 from studio.ui.text import tooltip
 from studio.ui.trace.findings import Findings
+from studio.ui.trace.names import brief_name
 
 Index = QModelIndex | QPersistentModelIndex
 _Role = Qt.ItemDataRole
 
 
 def _name(kernel: KernelRow) -> str:
-    return "Waiting: " * (kernel.activity == Activity.WAITING) + kernel.name.removeprefix("void ")
+    return "Waiting: " * (kernel.activity == Activity.WAITING) + brief_name(kernel.name)
 
 
 _COLUMNS: tuple[tuple[str, Callable[[KernelRow], Any], Callable[[Any], str], int], ...] = (
@@ -73,20 +73,12 @@ class KernelTable(QTableView):
         super().__init__()
         self._document, self.listed = document, _Kernels()
         self.setModel(self.listed)
-        self.setAccessibleName("Kernels")
-        self.setFont(theme.font(11))
+        style_table(self, "Kernels")
+        self.setFrameShape(QTableView.Shape.StyledPanel)
         self.setMinimumWidth(280)
-        self.setShowGrid(False)
-        self.setWordWrap(False)
-        self.setTabKeyNavigation(False)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.verticalHeader().hide()
-        self.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
-        self.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
         header = self.horizontalHeader()
-        header.setFont(theme.font(11))
-        header.setHighlightSections(False)
-        header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
         for column, (*_, width) in enumerate(_COLUMNS):
             header.resizeSection(column, width)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
@@ -105,12 +97,12 @@ class KernelTable(QTableView):
 
     def _fill(self, kernels: Sequence[KernelRow]) -> None:
         """The chosen kernels stay chosen, wherever they are now."""
-        names, header = {_name(kernel) for kernel in self.chosen()}, self.horizontalHeader()
+        names, header = {(kernel.name, kernel.activity) for kernel in self.chosen()}, self.horizontalHeader()
         self._filling = True
         self.listed.fill(kernels, header.sortIndicatorSection(), header.sortIndicatorOrder())
         whole_row = QItemSelectionModel.SelectionFlag.Select | QItemSelectionModel.SelectionFlag.Rows
         for row, kernel in enumerate(self.listed.kernels):
-            if _name(kernel) in names:
+            if (kernel.name, kernel.activity) in names:
                 self.selectionModel().select(self.listed.index(row, 0), whole_row)
         self._filling = False
 

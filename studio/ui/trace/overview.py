@@ -1,6 +1,6 @@
 """Which step is shown and how, and where each rank's time goes."""
 
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QTreeWidgetItem, QWidget
 
 from studio.model.units import TIME
 from studio.ui import theme
@@ -13,6 +13,7 @@ from studio.ui.timeline.view import TimelineView
 from studio.ui.trace import edits
 from studio.ui.trace.findings import Findings
 
+_FIGURE_WIDTH = 60
 _COLUMNS = {
     "Rank": "Click a rank to select its work.",
     "Compute": "The time in which a kernel computes.",
@@ -24,6 +25,8 @@ _COLUMNS = {
 
 
 class Overview(QWidget):
+    """A row of controls. The panel places the table, `ranks`."""
+
     def __init__(self, document: Document, timeline: TimelineView) -> None:
         super().__init__()
         self._document = document
@@ -34,14 +37,12 @@ class Overview(QWidget):
         self.ranks = Listing("Ranks", list(_COLUMNS), "")
         for column, meaning in enumerate(_COLUMNS.values()):
             self.ranks.headerItem().setToolTip(column, tooltip(meaning))
-        choices = QHBoxLayout()
-        choices.addWidget(self.step, 1)
-        choices.addWidget(self.replay)
-        choices.addWidget(self.hosts)
-        stack = QVBoxLayout(self)
-        stack.setContentsMargins(0, 0, 0, 0)
-        stack.addLayout(choices)
-        stack.addWidget(self.ranks)
+        self.ranks.header().setMinimumSectionSize(_FIGURE_WIDTH)
+        self.step.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        choices = QHBoxLayout(self)
+        choices.setContentsMargins(0, 0, 0, 0)
+        for control in (self.step, self.replay, self.hosts):
+            choices.addWidget(control)
         self.step.activated.connect(lambda: edits.show_step(document, self.step.currentData()))
         self.replay.clicked.connect(lambda on: edits.show_replay(document, on))
         self.hosts.clicked.connect(timeline.show_hosts)

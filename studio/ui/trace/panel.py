@@ -1,7 +1,7 @@
-"""The Trace tab: the ranks, the kernels and the what-ifs, side by side."""
+"""The Trace tab: a row of controls above the ranks, the kernels and the what-ifs."""
 
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QHBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
 from studio.ui.document import Document
 from studio.ui.timeline.view import TimelineView
@@ -9,7 +9,7 @@ from studio.ui.trace.kernels import KernelTable
 from studio.ui.trace.overview import Overview
 from studio.ui.trace.what_ifs import WhatIfs
 
-OVERVIEW_WIDTH, WHAT_IF_WIDTH = 380, 260
+RANKS_WIDTH = 410
 
 
 class TracePanel(QWidget):
@@ -18,14 +18,20 @@ class TracePanel(QWidget):
         self._document = document
         self.overview, self.kernels = Overview(document, timeline), KernelTable(document)
         self.what_ifs = WhatIfs(document)
-        self.overview.setFixedWidth(OVERVIEW_WIDTH)
-        self.what_ifs.setFixedWidth(WHAT_IF_WIDTH)
-        row = QHBoxLayout(self)
-        row.setContentsMargins(8, 6, 6, 6)
-        row.setSpacing(10)
-        row.addWidget(self.overview)
-        row.addWidget(self.kernels, 1)
-        row.addWidget(self.what_ifs)
+        self.overview.ranks.setFixedWidth(RANKS_WIDTH)
+        self.what_ifs.listed.setFixedWidth(RANKS_WIDTH)
+        column, controls, tables = QVBoxLayout(self), QHBoxLayout(), QHBoxLayout()
+        column.setContentsMargins(6, 5, 2, 2)
+        column.addLayout(controls)
+        column.addLayout(tables, 1)
+        controls.addWidget(self.overview)
+        controls.addSpacing(18)
+        controls.addWidget(self.what_ifs, 1)
+        left = QVBoxLayout()
+        tables.addLayout(left)
+        left.addWidget(self.overview.ranks)
+        left.addWidget(self.what_ifs.listed)
+        tables.addWidget(self.kernels)
         self.setFocusProxy(self.overview.step)
         self.hide()
         document.changed.connect(self._refresh)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QLineEdit, QPushButton, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QPushButton, QToolButton, QWidget
 
 from studio.engine.outline import describe
 from studio.formats.devices import positive
@@ -15,7 +15,8 @@ from studio.model.units import BANDWIDTH
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.fields import choice_box, with_unit
-from studio.ui.panels.listing import ROW_HEIGHT, Listing
+from studio.ui.panels.listing import Listing
+from studio.ui.tables import ROW_HEIGHT
 from studio.ui.text import plain_label, sentence, tooltip
 from studio.ui.trace import edits
 from studio.ui.trace.buckets import BucketSweeping
@@ -23,17 +24,20 @@ from studio.ui.trace.findings import Findings
 
 PATTERN, SELECTION, LINK, BUCKET = "pattern", "selection", "link", "bucket"
 _FACTOR_TIP = "A factor on the time: 0.5 is twice as fast."
+_MOST_IN_SIGHT = 4
 _USUAL_FACTOR, _USUAL_BUCKET = "0.5", "25 MiB"
 
 
 class WhatIfs(QWidget):
+    """A row of controls. The panel places the list, `listed`, which shows while it has any."""
+
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
         self.buckets = BucketSweeping(document, self)
         self.what, self.value, self.pattern = choice_box({}), QLineEdit(), QLineEdit()
         self.add, self.sweep = QPushButton("Apply"), QPushButton("Sweep Bucket Size…")
-        self.listed = Listing("What-ifs", ("What", "Value", ""), "Choose what to change, and Apply.")
+        self.listed = Listing("What-ifs", ("What", "Value", ""), "")
         self._times = plain_label("time ×", theme.now().muted)
         self._takes = ""
         self._arrange()
@@ -48,7 +52,7 @@ class WhatIfs(QWidget):
         self.listed.clear()
         project = findings.result.project
         for what_if in edits.what_ifs(project):
-            item = self.listed.add_row((sentence(what_if.title), what_if.value, ""))
+            item = self.listed.add_row((f"What if: {what_if.title}", what_if.value, ""))
             if project.is_as_recorded:
                 item.setDisabled(True)
                 item.setToolTip(0, tooltip("Tick Replay to see its effect."))
@@ -59,6 +63,9 @@ class WhatIfs(QWidget):
             remove.setAccessibleName(f"Remove {what_if.title}")
             remove.clicked.connect(partial(edits.remove, self._document, what_if))
             self.listed.setItemWidget(item, 2, remove)
+        rows = min(self.listed.topLevelItemCount(), _MOST_IN_SIGHT)
+        self.listed.setFixedHeight(rows * ROW_HEIGHT + 2 * self.listed.frameWidth())
+        self.listed.setVisible(rows > 0)
 
     def propose(self, what: str) -> None:
         self.what.setCurrentIndex(self.what.findData(what))
@@ -70,28 +77,20 @@ class WhatIfs(QWidget):
         self.what.setMaxVisibleItems(20)
         self.value.setAccessibleName("Value")
         self.pattern.setAccessibleName("Kernel name")
-        self.pattern.setPlaceholderText("Part of a name, such as gemm")
-        self.pattern.setToolTip(tooltip("Case is ignored, and * stands for anything."))
+        self.pattern.setPlaceholderText("such as gemm")
+        self.pattern.setToolTip(tooltip("A part of the name. Case is ignored, and * stands for anything."))
         self.listed.setHeaderHidden(True)
         self.listed.header().setMinimumSectionSize(ROW_HEIGHT)
-        self.listed.setMinimumHeight(2 * ROW_HEIGHT)
-        heading, amount = plain_label("What if"), QHBoxLayout()
+        self.what.setMinimumContentsLength(11)
+        self.value.setFixedWidth(76)
+        self.pattern.setMaximumWidth(160)
+        heading, row = plain_label("What if"), QHBoxLayout(self)
         heading.setFont(theme.font(12, bold=True))
-        amount.addWidget(self.value, 1)
-        amount.addWidget(self.add)
-        form = QGridLayout()
-        form.addWidget(heading, 0, 0)
-        form.addWidget(self.what, 0, 1)
-        form.addWidget(self.pattern, 1, 1)
-        form.addWidget(self._times, 2, 0)
-        form.addLayout(amount, 2, 1)
-        form.setColumnStretch(1, 1)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
-        column.addLayout(form)
-        column.addWidget(self.listed, 1)
-        column.addWidget(self.sweep)
+        row.setContentsMargins(0, 0, 0, 0)
+        for control in (heading, self.what, self.pattern, self._times, self.value, self.add):
+            row.addWidget(control)
+        row.addStretch()
+        row.addWidget(self.sweep)
 
     def _offer(self, findings: Findings) -> None:
         """Only what this trace has."""

@@ -70,7 +70,7 @@ def doubts(findings: Findings) -> list[str]:
     if found.scope:
         told.append(f"Drawn from {found.scope}: communication includes waiting for ranks that are not here.")
     if found.delay_share >= NOTABLE_DELAY_SHARE:
-        told.append(f"Delays that nothing in the trace explains are {found.delay_share:.1%} of the plain replay.")
+        told.append("Unexplained delays keep their length under other what-ifs, which makes those rough.")
     if abs(found.error) > TRUSTED_ERROR:
         told.append(f"The replay is {abs(found.error):.1%} off the recording, so take what-ifs as rough.")
     return told
