@@ -18,6 +18,7 @@ from studio.ui.images import export_image
 from studio.ui.images.dialog import ImageDialog
 from studio.ui.images.exporter import Exporter
 from studio.ui.text import width_of
+from studio.ui.timeline.rows import RowKind
 from studio.ui.timeline.state import Lanes
 from studio.workflow.comparison import scenarios
 from studio.workflow.image_options import PRESETS, ImageOptions, ImageSize
@@ -181,3 +182,19 @@ def test_an_image_follows_the_filter_and_can_show_the_selection_alone(window, tm
     select_choice(previewed(window).form.range, "selected")
     texts = svg_texts(export(window, None, tmp_path / "t.svg"))
     assert {"cpu1", "h.6"} <= texts and not {"cpu0", "h.4", "200 ms"} & texts
+
+
+def test_an_image_has_the_folds_the_path_and_the_arrows_that_are_on_show(window, tmp_path):
+    def curves(path):
+        return sum("C" in each.get("d") for each in ElementTree.parse(path).getroot().findall(".//{*}path"))
+
+    window.timeline.show_lanes(Lanes(folded=frozenset({3})))
+    plain = export(window, "Export Timeline", tmp_path / "plain.svg")
+    assert "node_linear" not in svg_texts(plain) and "critical path" not in svg_texts(plain)
+    driver.trigger(window, "Explain", "Critical Path")
+    window.timeline.show_lanes(Lanes())
+    driver.click(window, driver.bar(window, "node_linear", RowKind.OPS))
+    driver.wait_idle(window)
+    marked = export(window, "Export Timeline", tmp_path / "marked.svg")
+    assert {"node_linear", "critical path"} <= svg_texts(marked)
+    assert curves(marked) > curves(plain)

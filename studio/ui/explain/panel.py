@@ -18,13 +18,12 @@ from studio.model.result import Result
 from studio.model.units import TIME
 from studio.ui import theme
 from studio.ui.document import Document
-from studio.ui.explain.arrows import paint_arrows
 from studio.ui.explain.explaining import Explaining
 from studio.ui.explain.findings import Focus
-from studio.ui.explain.path_marks import paint_path
+from studio.ui.explain.marks import Marks
 from studio.ui.explain.shares import Shares
 from studio.ui.explain.task_list import Entry, TaskList
-from studio.ui.explain.wait_marks import WaitTips, paint_waits
+from studio.ui.explain.wait_marks import WaitTips
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.timeline.painter import TimelinePainter
 from studio.ui.timeline.view import TimelineView
@@ -54,6 +53,17 @@ class WhyPanel(QStackedWidget):
         timeline.layers[:0] = [self._paint_marks]
         timeline.layers.append(self._paint_arrows)
         timeline.gestures.insert(0, WaitTips(explaining))
+
+    def marks_on(self, result: Result) -> Marks:
+        """Those that are switched on, and known for this result."""
+        explaining, focus, overview = self.explaining, self.explaining.focus, self.explaining.overview
+        overview = overview if overview and overview.result is result else None
+        has_arrows = explaining.arrows.isChecked() and explaining.is_about_one_task and explaining.is_focused
+        return Marks(
+            overview.path if overview and explaining.path.isChecked() else None,
+            overview if explaining.waits.isChecked() else None,
+            focus if has_arrows and focus and focus.chain.found.result is result else None,
+        )
 
     def _button(self, arrow: Qt.ArrowType, tip: str, back: bool) -> QToolButton:
         button = QToolButton(autoRaise=True, arrowType=arrow)
@@ -124,18 +134,12 @@ class WhyPanel(QStackedWidget):
         timeline.show_span(timeline.span.showing(start - length, 3 * length))
 
     def _paint_marks(self, lanes: TimelinePainter) -> None:
-        explaining, overview = self.explaining, self.explaining.overview
-        if overview and overview.result is lanes.chart.result and not lanes.preview:
-            if explaining.path.isChecked():
-                paint_path(lanes, overview.path)
-            if explaining.waits.isChecked():
-                paint_waits(lanes, overview)
+        if not lanes.preview:
+            self.marks_on(lanes.chart.result).paint_path_and_waits(lanes)
 
     def _paint_arrows(self, lanes: TimelinePainter) -> None:
-        explaining, focus = self.explaining, self.explaining.focus
-        is_wanted = explaining.arrows.isChecked() and explaining.is_about_one_task and explaining.is_focused
-        if focus and is_wanted and focus.chain.found.result is lanes.chart.result and not lanes.preview:
-            paint_arrows(lanes, focus)
+        if not lanes.preview:
+            self.marks_on(lanes.chart.result).paint_arrows(lanes)
 
 
 def _chain(result: Result, focus: Focus) -> list[Entry]:

@@ -3,12 +3,13 @@
 import numpy as np
 from pyqtgraph.functions import arrayToQPath
 from PySide6.QtCore import QRectF
-from PySide6.QtGui import QImage, QPen
+from PySide6.QtGui import QImage, QPaintEngine, QPainterPath, QPen
 
 from studio.engine.explain.path import CriticalPath
 from studio.model.timeline import COMPUTE
 from studio.ui import theme
 from studio.ui.timeline.bars import Bars, visible_bars
+from studio.ui.timeline.layout import RULER_HEIGHT
 from studio.ui.timeline.painter import TimelinePainter
 
 _VEIL = 0.72
@@ -22,7 +23,8 @@ def paint_path(lanes: TimelinePainter, path: CriticalPath) -> None:
     _, firsts, lane_of = np.unique(tasks.stream[on_path], return_index=True, return_inverse=True)
     boxes = [lanes.task_box(task) for task in on_path[firsts].tolist()]
     clear = [_with_headings(lanes, task, box) for task, box in zip(on_path[firsts].tolist(), boxes, strict=True)]
-    _veil(lanes, bars, [clear[lane] for lane in lane_of.tolist()])
+    is_vector = lanes.painter.paintEngine().type() != QPaintEngine.Type.Raster
+    (_vector_veil if is_vector else _veil)(lanes, bars, [clear[lane] for lane in lane_of.tolist()])
     _line(lanes, bars, [boxes[lane] for lane in lane_of.tolist()])
 
 
@@ -45,9 +47,24 @@ def _with_headings(lanes: TimelinePainter, task: int, box: QRectF) -> tuple[floa
     return min(lanes.band_box(bands[0]).top(), box.top()) if has_headings else box.top(), box.bottom()
 
 
+def _veiled(lanes: TimelinePainter) -> QRectF:
+    return QRectF(
+        lanes.scale.left, lanes.area.top() + RULER_HEIGHT, lanes.scale.width, lanes.area.height() - RULER_HEIGHT
+    )
+
+
+def _vector_veil(lanes: TimelinePainter, bars: Bars, rows: list[tuple[float, float]]) -> None:
+    """One shape with holes, so that a file for print has no bitmap in it."""
+    shape = QPainterPath()
+    shape.addRect(_veiled(lanes))
+    for left, right, (top, bottom) in zip(bars.left.tolist(), bars.right.tolist(), rows, strict=True):
+        shape.addRect(left, top, right - left, bottom - top)
+    lanes.painter.fillPath(shape, theme.translucent(theme.now().paper, _VEIL))
+
+
 def _veil(lanes: TimelinePainter, bars: Bars, rows: list[tuple[float, float]]) -> None:
     """As one picture with holes, since a clip of a thousand boxes is slow."""
-    area = QRectF(lanes.scale.left, lanes.area.top(), lanes.scale.width, lanes.area.height()).toRect()
+    area = _veiled(lanes).toRect()
     if area.isEmpty():
         return
     picture = QImage(area.size(), QImage.Format.Format_ARGB32_Premultiplied)

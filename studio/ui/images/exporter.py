@@ -11,6 +11,7 @@ from PySide6.QtGui import QGuiApplication, QImage
 
 from studio.model.result import Result
 from studio.ui.compare.panel import ComparePanel
+from studio.ui.explain.panel import WhyPanel
 from studio.ui.images.dialog import ImageDialog
 from studio.ui.images.encoding import IMAGE_KINDS, rendered, write_picture
 from studio.ui.images.form import SELECTED, VISIBLE, WHOLE, Choices, ImageForm
@@ -88,7 +89,11 @@ class Exporter(QObject):
     def _maker(self, chart: Chart) -> Callable[[Choices], Page]:
         """For a worker: it holds the views' state as it is now, and no widget."""
         timeline, ranges = self._window.timeline, self._ranges()
-        subject = Subject(chart, timeline.state, self._window.dag.state)
+        state, marks = timeline.state, self._window.panel(WhyPanel).marks_on(chart.result)
+        if timeline.rows:  # Lanes that fold for want of room would otherwise go by the picture's.
+            folded = frozenset(chart.id_of(band.device) for band in timeline.rows.bands if band.is_folded)
+            state = replace(state, lanes=replace(state.lanes.with_all_folded(False), folded=folded))
+        subject = Subject(chart, state, self._window.dag.state, marks)
         return lambda it: subject.page(it.kind, replace(it.options, range=ranges[it.kind].get(it.range)))
 
     def _save(self, make: Callable[[], Page]) -> None:

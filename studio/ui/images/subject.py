@@ -11,6 +11,7 @@ from studio.engine.layout.nesting import Room
 from studio.ui import theme
 from studio.ui.dag.picture import dag_picture
 from studio.ui.dag.state import GraphState
+from studio.ui.explain.marks import Marks
 from studio.ui.images import framing
 from studio.ui.images.comparison import comparison_picture
 from studio.ui.images.page import Page, units_per_inch
@@ -30,6 +31,7 @@ class Subject:
     chart: Chart
     timeline: TimelineState = field(default_factory=TimelineState)
     graph: GraphState = field(default_factory=GraphState)
+    marks: Marks = field(default_factory=Marks)
     comparison: Comparison | None = None
     """With none, the project's scenarios are compared."""
 
@@ -38,7 +40,7 @@ class Subject:
             if kind == "graph":
                 return Page(self._framed_graph(options), options)
             if kind == "timeline":
-                return Page(timeline_picture(self.chart, options, self.timeline), options)
+                return Page(timeline_picture(self.chart, options, self.timeline, self.marks), options)
             baseline, comparison = self._compared
             return Page(comparison_picture(baseline, self.chart, comparison.entries, options), options)
 

@@ -8,6 +8,7 @@ from PySide6.QtGui import QPainter
 from studio.model.errors import InputError
 from studio.ui import theme
 from studio.ui.compare.lanes import Side
+from studio.ui.explain.marks import Marks
 from studio.ui.images import framing
 from studio.ui.images.framing import NARROW, Block
 from studio.ui.images.lanes import lane_names, lanes_block, lanes_legend
@@ -28,8 +29,11 @@ _WITH_RECORDING = " below its recording"
 """A single lane has no room for it."""
 
 
-def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState) -> Picture:
-    """The options come before the view's `state`. Unless rows are chosen, a narrow one has one lane for each device."""
+def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState, marks: Marks) -> Picture:
+    """The options come before the view's `state`.
+
+    A narrow one has one lane for each device, unless rows are chosen or the path or the waits are marked.
+    """
     result, title = chart.result, framing.model_title(chart.result)
     figures = [f"{figure.title} {figure.text(result)}" for figure in figures_of(result)]
     if chart.trace:
@@ -43,19 +47,20 @@ def timeline_picture(chart: Chart, options: ImageOptions, state: TimelineState) 
         raise InputError("the timeline's filter leaves no lane; clear it, or choose lanes here.")
 
     def make(width: int, height: float | None) -> Picture:
-        is_compact = width < NARROW and not options.rows
+        is_compact = width < NARROW and not (options.rows or marks.path or marks.waits)
         sides = (Side("", replace(shown, devices={device: shown.devices[device] for device in admitted.band_of})),)
         above = [framing.title_block(title.removesuffix(_WITH_RECORDING * is_compact), width)] if options.title else []
         above += [framing.text_block(figures, " · ", width, theme.now().muted)] if options.figures else []
         above += framing.verdict_blocks(result, width)
         key = lanes_legend(sides) if is_compact else legend.entries(shown, admitted)
+        key = [("critical path", theme.now().accent), *key] if marks.path else key
         below = [framing.legend_block(key, width)] if options.legend else []
         room = height and height - framing.height_of([*above, *below], width)
         if is_compact:
             return framing.stacked(title, width, [*above, lanes_block(sides, options, width, room), *below])
         usual = _USUAL_ROOM * min(width / 1400, 1.0)
         rows = layout.lay_out(shown, usual if room is None else room - layout.RULER_HEIGHT, memory, hosts, lanes)
-        return framing.stacked(title, width, [*above, _rows_block(shown, rows, options), *below])
+        return framing.stacked(title, width, [*above, _rows_block(shown, rows, options, marks), *below])
 
     return fitted(make, options)
 
@@ -83,12 +88,17 @@ def _narrowed(chart: Chart, options: ImageOptions) -> Chart:
     )
 
 
-def _rows_block(chart: Chart, rows: layout.Layout, options: ImageOptions) -> Block:
+def _rows_block(chart: Chart, rows: layout.Layout, options: ImageOptions, marks: Marks) -> Block:
     start, end = options.span(Span.whole(chart.end_us).end)
 
     def paint(painter: QPainter, box: QRectF) -> None:
         scale = TimeScale(start, end, box.left() + rows.gutter, max(box.width() - rows.gutter, 1))
         density = density_for(painter, (strip.row for band in rows.bands for strip in band.strips), scale.width)
-        TimelinePainter(painter, chart, rows, scale, box, density=density).paint()
+        lanes = TimelinePainter(painter, chart, rows, scale, box, density=density)
+        lanes.paint()
+        painter.save()
+        marks.paint_path_and_waits(lanes)
+        marks.paint_arrows(lanes)
+        painter.restore()
 
     return Block(layout.RULER_HEIGHT + rows.height, paint)
