@@ -115,7 +115,8 @@ def _live_bytes(graph: Graph, buffers: Buffers, device: int) -> LiveBytes:
     times = np.concatenate(([0.0], buffers.died[here], buffers.born[here]))
     by_time = np.argsort(times, kind="stable")
     times = times[by_time]
-    settled = np.diff(times, append=np.inf) > 0  # Frees come first, so an instant's last sum is its largest.
+    settled = np.ones(len(times), bool)  # Frees come first, so an instant's last sum is its largest.
+    settled[:-1] = times[1:] > times[:-1]
 
     def curve(sizes: Ints) -> Ints:
         sums: Ints = np.concatenate(([0], -sizes, sizes))[by_time].cumsum()[settled]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 from studio.model.errors import InputError
 
@@ -60,9 +61,14 @@ class Measure:
 
     def unit_for(self, amount: float) -> tuple[str, float]:
         """The largest unit in which `amount` is at least 1, and its size."""
-        fitting = [unit for unit in self.shown_in if abs(amount) >= float(self.units[unit]) * 0.9995]
-        unit = fitting[-1] if fitting else self.shown_in[0]
-        return unit, float(self.units[unit])
+        for unit, size in self._largest_first:
+            if abs(amount) >= size * 0.9995:
+                return unit, size
+        return self._largest_first[-1]
+
+    @cached_property
+    def _largest_first(self) -> list[tuple[str, float]]:
+        return [(unit, float(self.units[unit])) for unit in reversed(self.shown_in)]
 
     def format(self, amount: float) -> str:
         """Three significant digits, for reading."""

@@ -1,5 +1,6 @@
 """Showing names from files as text: never as markup, and never over the edge."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from html import escape
@@ -12,6 +13,8 @@ from PySide6.QtWidgets import QLabel, QWidget
 from studio.ui import theme
 
 Facts = Iterable[tuple[str, str]]
+Rect = tuple[float, float, float, float]
+"""Left, top, width, height."""
 
 _LAST_IN_ANY_FONT = "\xff"
 
@@ -95,6 +98,24 @@ class Writer:
             self._painter.drawText(x, baseline, text)
         else:
             self._painter.drawStaticText(QPointF(x, baseline - ascent), glyphs)
+
+
+class LaterWriter:
+    """Keeps lines and writes them font by font, since a change of font costs as much as several words."""
+
+    def __init__(self) -> None:
+        self._by_font: defaultdict[tuple[int, bool], list[tuple[Rect, str, QColor, float]]] = defaultdict(list)
+
+    def note(
+        self, box: Rect, text: str, color: QColor, align: float = 0.0, pixels: int = 11, bold: bool = False
+    ) -> None:
+        self._by_font[pixels, bold].append((box, text, color, align))
+
+    def write(self, painter: QPainter) -> None:
+        write = Writer(painter).write
+        for (pixels, bold), lines in self._by_font.items():
+            for (left, top, width, height), text, color, align in lines:
+                write(left, top, width, height, text, color, align, pixels, bold)
 
 
 class _Line(NamedTuple):

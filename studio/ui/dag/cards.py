@@ -10,7 +10,7 @@ from studio.model.units import SIZE, TIME
 from studio.ui import theme
 from studio.ui.dag.shades import draw_chevron
 from studio.ui.facts import capacity_text
-from studio.ui.text import draw_text, first_to_fit, width_of
+from studio.ui.text import LaterWriter, first_to_fit, width_of
 
 TITLE = 21
 GAUGE = 3
@@ -31,6 +31,7 @@ def fullest_device(result: Result, partition: int) -> tuple[int, int]:
 
 def paint_head(
     painter: QPainter,
+    words: LaterWriter,
     result: Result,
     position: int,
     card: QRectF,
@@ -39,11 +40,8 @@ def paint_head(
     target: Target | None,
 ) -> None:
     """`is_open` is None for a partition with nothing in it."""
-    colors, partition, figures = (
-        theme.now(),
-        result.project.plan.partitions[position],
-        result.placement.partitions[position],
-    )
+    colors, partition = theme.now(), result.project.plan.partitions[position]
+    figures = result.placement.partitions[position]
     left, top, width = card.left(), card.top(), card.width()
     painter.fillRect(QRectF(left, top, width, TITLE), band := theme.partition_color(partition.color, 0.3))
     ink = theme.readable_on(band)
@@ -54,17 +52,18 @@ def paint_head(
     painter.setPen(QPen(colors.accent, 2) if aimed_at else QPen(Qt.PenStyle.NoPen))
     painter.setBrush(colors.paper)
     painter.drawRoundedRect(chip, 7, 7)
-    draw_text(painter, chip.adjusted(3, 0, -3, 0), _devices(result, position, card), colors.ink, 0.5, 10)
+    inside = chip.left() + 3, chip.top(), chip.width() - 6, chip.height()
+    words.note(inside, _devices(result, position, card), colors.ink, 0.5, 10)
     name = partition.name + (f" ×{partition.replication}" if partition.replication > 1 else "")
-    draw_text(painter, QRectF(left + 17, top, chip.left() - left - 19, TITLE), name, ink, pixels=12, bold=True)
+    words.note((left + 17, top, chip.left() - left - 19, TITLE), name, ink, pixels=12, bold=True)
 
-    line = QRectF(left + 6, top + TITLE, chip.right() - left - 7, CARD_HEAD - TITLE - GAUGE)
+    line = left + 6, top + TITLE, (line_width := chip.right() - left - 7), CARD_HEAD - TITLE - GAUGE
     time, own = TIME.format(time_us), SIZE.format(figures.memory_bytes)
-    draw_text(painter, line, time, colors.ink, bold=True)
+    words.note(line, time, colors.ink, bold=True)
     used, capacity = fullest_device(result, position)
-    room = line.width() - width_of(time, 11, True) - 5
+    room = line_width - width_of(time, 11, True) - 5
     memory = first_to_fit((*(f"{own}{of}{capacity_text(capacity)}" for of in (" of ", " / ")), own), room, 10)
-    draw_text(painter, line, memory or "", colors.bad if used > capacity else colors.muted, 1, 10)
+    words.note(line, memory or "", colors.bad if used > capacity else colors.muted, 1, 10)
     # Its share of its fullest device, with the other partitions there in grey.
     fill = colors.bad if used > capacity else theme.partition_color(partition.color)
     for size, color in ((capacity, colors.grid), (used, colors.border), (figures.memory_bytes, fill)):

@@ -9,9 +9,9 @@ from studio.engine.dataflow import dataflow
 from studio.engine.edit.moves import Target
 from studio.engine.layout.levels import Level
 from studio.engine.layout.nesting import Box
+from studio.engine.layout.ordering import Pair
 from studio.model.arrays import NONE, Flags, Ints
 from studio.model.graph import Graph
-from studio.ui.dag.scene import sums
 from studio.ui.dag.wires import Wires
 
 MOST_LIT = 2000
@@ -30,32 +30,36 @@ class Chosen:
     def shares(self, level: Level) -> list[float]:
         """How much of each child is chosen."""
         if level not in self._shares:
-            sizes = np.bincount(level.owner, minlength=len(level)).tolist()
-            self._shares[level] = [
-                part / (size or 1) for part, size in zip(sums(level, self.flags), sizes, strict=True)
-            ]
+            chosen = np.bincount(level.owner, self.flags[level.ops], len(level))
+            self._shares[level] = (chosen / np.maximum(np.bincount(level.owner, None, len(level)), 1)).tolist()
         return self._shares[level]
 
     def wires(self, box: Box) -> Wires | None:
         """The edges that carry something into or out of the chosen ops."""
-        level, routes = box.level, box.arrangement.skeleton.routes
         if box not in self._wires:
-            source, target = (level.owners(ends) for ends in self._border)
-            back, way_in = self.graph.phases[self._border[0]] > 0, len(level)
-            here = source != target
-            source = np.where(source == NONE, way_in + back, source)[here]
-            target = np.where(target == NONE, way_in + 1 - back, target)[here]
-            pairs = set(zip(source.tolist(), target.tolist(), strict=True))
+            routes, pairs = box.arrangement.skeleton.routes, self._crossing(box.level)
             lit = [route for pair in pairs if (route := routes.get(pair) or routes.get(pair[::-1]))]
             self._wires[box] = Wires.of(box.arrangement, lit) if lit else None
         return self._wires[box]
 
+    def _crossing(self, level: Level) -> set[Pair]:
+        """The children or ports between which the border's edges run. Gradients use the other port."""
+        ends, backward = self._border
+        way_in, way_out = len(level), len(level) + 1
+        return {
+            (way_in + back if source == NONE else source, way_out - back if target == NONE else target)
+            for source, target, back in zip(*level.owners(ends).tolist(), backward, strict=True)
+            if source != target
+        }
+
     @cached_property
-    def _border(self) -> tuple[Ints, Ints]:
+    def _border(self) -> tuple[Ints, list[bool]]:
+        """A row of sources and one of targets; and whether each edge carries a gradient."""
         edges = dataflow(self.graph).edges
         crossing = np.flatnonzero(self.flags[edges.source] != self.flags[edges.target])
         crossing = crossing if len(crossing) <= MOST_LIT else crossing[:0]
-        return edges.source[crossing], edges.target[crossing]
+        ends = np.array((edges.source[crossing], edges.target[crossing]))
+        return ends, (self.graph.phases[ends[0]] > 0).tolist()
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,10 @@ from studio.ui import theme
 from studio.ui.dag.scene import Mix, Scene
 from studio.ui.dag.shades import draw_chevron, draw_pin, heat_color
 from studio.ui.dag.zooms import OUTLINE_ZOOM, TEXT_ZOOM
-from studio.ui.text import Writer, first_to_fit, tails, width_of
+from studio.ui.text import LaterWriter, Rect, first_to_fit, tails, width_of
 
 STRIP = 3
 
-Rect = tuple[float, float, float, float]
-_Line = tuple[float, float, float, float, str, QColor, float, int, bool]
 _time_text, _size_text = lru_cache(4096)(TIME.format), lru_cache(4096)(SIZE.format)
 
 
@@ -30,12 +28,8 @@ class _Look(NamedTuple):
 
 
 class NodePainter:
-    """Their words are written last and together, since a change of font or pen costs as much as a word."""
-
-    def __init__(self, painter: QPainter, scene: Scene, zoom: float) -> None:
-        self._painter, self._scene, self._zoom = painter, scene, zoom
-        self._names: list[_Line] = []
-        self._figures: list[_Line] = []
+    def __init__(self, painter: QPainter, words: LaterWriter, scene: Scene, zoom: float) -> None:
+        self._painter, self._words, self._scene, self._zoom = painter, words, scene, zoom
         self._looks: dict[tuple[int, bool, bool, bool], _Look] = {}
 
     def paint(self, box: Box, child: int, rect: Rect, is_open: bool, color: int, mix: Mix | None) -> None:
@@ -67,11 +61,6 @@ class NodePainter:
         if tally.pinned[child] and not is_open:
             draw_pin(painter, QRectF(*rect).topRight())
 
-    def write(self) -> None:
-        writer = Writer(self._painter)
-        for line in (*self._figures, *self._names):
-            writer.write(*line)
-
     def _look(self, color: int, is_op: bool, is_open: bool, is_mixed: bool) -> _Look:
         colors = theme.now()
         if is_open:
@@ -94,8 +83,8 @@ class NodePainter:
         elif used + width_of(figure, 10) + 3 <= width:
             align = 0 if is_open and width > used + 120 else 1
             after = left + used + 8 * (not align)
-            self._figures.append((after, top, width - used, height, figure, look.muted, align, 10, False))
-        self._names.append((left, top, width, height, label, look.ink, 0, 11, is_open))
+            self._words.note((after, top, width - used, height), figure, look.muted, align, 10)
+        self._words.note(line, label, look.ink, bold=is_open)
 
     def _strip(self, left: float, top: float, width: float, mix: Mix) -> None:
         """Each device gets a sliver at least."""

@@ -18,7 +18,7 @@ from studio.ui.dag.scene import Scene
 from studio.ui.dag.shades import draw_pin, heat_color
 from studio.ui.dag.wires import Wires, all_wires
 from studio.ui.dag.zooms import OUTLINE_ZOOM, SHAPE_ZOOM, TEXT_ZOOM
-from studio.ui.text import draw_text
+from studio.ui.text import LaterWriter
 
 LEAST_CHILD_AREA = 160
 """In pixels. An open box that has less for each child is drawn as a folded one."""
@@ -35,7 +35,8 @@ class ScenePainter:
 
     def __post_init__(self) -> None:
         self._captions: list[Caption] = []
-        self._nodes = NodePainter(self.painter, self.scene, self.zoom)
+        self._words = LaterWriter()
+        self._nodes = NodePainter(self.painter, self._words, self.scene, self.zoom)
 
     def paint(self, visible: QRectF) -> None:
         painter, colors = self.painter, theme.now()
@@ -44,8 +45,9 @@ class ScenePainter:
         if self.scene.diagram.root.arrangement.sideways and self.zoom >= TEXT_ZOOM:
             for box, text, at_fault in labels.crossing_labels(self.scene, visible):
                 painter.fillRect(box, theme.translucent(colors.paper, 0.8))
-                draw_text(painter, box, text, colors.bad if at_fault else colors.ink, 0.5, 10)
-        self._nodes.write()
+                line = box.left(), box.top(), box.width(), box.height()
+                self._words.note(line, text, colors.bad if at_fault else colors.ink, 0.5, 10)
+        self._words.write(painter)
         paint_captions(painter, self._captions, self.zoom)
 
     def _inside(self, box: Box, left: float, top: float, visible: QRectF, color: int, all_marked: bool) -> None:
@@ -120,7 +122,8 @@ class ScenePainter:
             can_open = is_open or len(scene.result.members[child]) > 0
             painter.fillRect(rect, colors.paper)
             state = is_open if can_open else None
-            cards.paint_head(painter, scene.result, child, rect, tally.time_us[child], state, self.emphasis.target)
+            time_us, target = tally.time_us[child], self.emphasis.target
+            cards.paint_head(painter, self._words, scene.result, child, rect, time_us, state, target)
         else:
             painter.fillRect(rect, theme.partition_color(color, 0.92 if is_open else 0.3))
             painter.fillRect(

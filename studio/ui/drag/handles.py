@@ -101,7 +101,7 @@ class BoundaryHandles(Gesture):
     def _grips(self) -> BoundaryGrips | None:
         snapshot, layout = self._view.document.snapshot, self._view.rows
         if layout is not self._known[0]:  # Each snapshot is laid out anew.
-            self._known = layout, snapshot and layout and BoundaryGrips.of(snapshot, layout)
+            self._known = layout, BoundaryGrips.of(snapshot, layout) if snapshot and layout else None
         return self._known[1]
 
     def _at(self, point: QPointF, hit: Hit) -> Handle | None:

@@ -6,7 +6,7 @@ from PySide6.QtGui import QColor
 
 from studio.model.units import TIME
 from studio.ui import theme
-from studio.ui.text import Writer
+from studio.ui.text import LaterWriter
 from studio.ui.timeline.chart import Chart
 from studio.ui.timeline.layout import DEVICE_PADDING, NAME_LEFT, PIN_WIDTH, Band
 
@@ -22,23 +22,24 @@ def name_line(band: Band) -> tuple[int, int]:
 
 
 def paint_gutter(lanes: "TimelinePainter", bands: list[Band]) -> None:
-    chart, colors, writer = lanes.chart, theme.now(), Writer(lanes.painter)
+    chart, colors, words = lanes.chart, theme.now(), LaterWriter()
     left, width = lanes.area.left() + NAME_LEFT, lanes.layout.caption_width
     captions = lanes.scale.left - width - 6
     for band in bands:
         (top, height), lines = name_line(band), _remarks(chart, band.device)
         top_y, room = lanes.y_of(top), captions - left
         name = chart.name_of(band.device)
-        writer.write(left, top_y, room - PIN_WIDTH, height, name, colors.ink, 0, 11 if band.is_folded else 12, True)
+        words.note((left, top_y, room - PIN_WIDTH, height), name, colors.ink, 0, 11 if band.is_folded else 12, True)
         if band.is_folded:
             if lines:
-                writer.write(captions, top_y, width, height, lines[0][0].removeprefix("load "), lines[-1][1], 1, 10)
+                words.note((captions, top_y, width, height), lines[0][0].removeprefix("load "), lines[-1][1], 1, 10)
             continue
         for number, (line, color) in enumerate(lines[: (band.height - DEVICE_PADDING - height + 1) // _LINE_HEIGHT]):
-            writer.write(left, top_y + height - 1 + _LINE_HEIGHT * number, room, _LINE_HEIGHT, line, color, 0, 10)
+            words.note((left, top_y + height - 1 + _LINE_HEIGHT * number, room, _LINE_HEIGHT), line, color, 0, 10)
         for strip in band.strips:
             color = colors.ink if chart.trace and not strip.row.is_reference else colors.muted
-            writer.write(captions, lanes.y_of(strip.top), width, strip.height - 1, strip.row.caption, color, 1, 10)
+            words.note((captions, lanes.y_of(strip.top), width, strip.height - 1), strip.row.caption, color, 1, 10)
+    words.write(lanes.painter)
 
 
 def _remarks(chart: Chart, device: int) -> list[tuple[str, QColor]]:

@@ -32,7 +32,8 @@ def plan_rows(result: Result, devices: Sequence[int], colors: Ints, coloring: Co
     begins[1:] = (visit[1:] != visit[:-1]) | (start[own[1:]] > end[own[:-1]]) | (stream[own[1:]] != stream[own[:-1]])
     runs = {RowKind.PARTITIONS: begins}
     if len((blocks := layers(result.project.graph)).names) > 1:
-        runs[RowKind.LAYERS] = begins | (np.diff(blocks.codes[result.origin[ops]], prepend=-1) != 0)
+        block = blocks.codes[result.origin[ops]]
+        runs[RowKind.LAYERS] = begins | (block != np.concatenate((block[:1], block[:-1])))
 
     rows: dict[int, list[Row]] = {device: [] for device in devices}
     for kind, begins in runs.items():
