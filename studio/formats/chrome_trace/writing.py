@@ -176,7 +176,8 @@ class _Events:
 
     def flows(self) -> Iterator[list[str]]:
         tasks, own, peer = self.tasks, self.own_thread, self.peer_thread
-        awaited = _last_from_other_streams(self.timeline) if self.result.project.is_as_recorded else self.timeline.waited_for
+        is_recorded = self.result.project.is_as_recorded
+        awaited = _last_from_other_streams(self.timeline) if is_recorded else self.timeline.waited_for
         waiter = np.flatnonzero(awaited != NONE)
         waiter = waiter[self.start[awaited[waiter]] <= self.start[waiter]]  # An arrow cannot point back in time.
         cause = awaited[waiter]
