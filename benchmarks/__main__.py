@@ -10,11 +10,14 @@ BENCHMARKS = {
     "kernel": "benchmarks.simulator:kernel_against_peers",
     "evaluate": "benchmarks.simulator:whole_evaluate",
     "flows": "benchmarks.flows:flows_at_scale",
+    "rounds": "benchmarks.flows:search_at_scale",
     "dp": "benchmarks.scheduling:dynamic_programming",
     "search": "benchmarks.search:large_graph",
     "trace": "benchmarks.traces:loading",
     "predictions": "benchmarks.predictions:throughput",
     "readers": "benchmarks.readers:growth",
+    "import": "benchmarks.readers:large_graphs",
+    "memory": "benchmarks.memory:peak_memory",
     "explain": "benchmarks.explaining:at_a_million",
     "images": "benchmarks.images:a_million_tasks",
     "edit": "benchmarks.window:edit_to_frame",
@@ -22,7 +25,6 @@ BENCHMARKS = {
     "layout": "benchmarks.layout:by_size",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.timeline:pan_and_zoom",
-    "repaint": "benchmarks.timeline:after_an_edit",
     "start": "benchmarks.window:start_up",
 }
 """Functions that yield `Comparison`s. They are imported only when run, so that none slows another's start."""

@@ -1,4 +1,4 @@
-"""Each of Glow's flows on 100,000 ops, beside ten runs on 10,000: at 1× it is linear."""
+"""Each strategy on 100,000 ops, beside ten runs on 10,000: at 1× it is linear."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from studio.model.project import Project
 
 FLOWS = ("balanced", "glow", "memory", "heterogeneous", "quantization", "sparse")
 OPS_PER_TABLE = 100
+SEARCH_ROUNDS = 20
 
 
 def _with_tables(graph):
@@ -40,10 +41,10 @@ def _project(flow, graph):
     return Project(graph, replace(cluster, devices=devices), Plan.whole(len(graph), devices[0].id))
 
 
-def _from_cold(project, flow, times):
+def _from_cold(project, flow, times, **options):
     for _ in range(times):
         project.graph.memo.clear()
-        assert partition(project, flow, PartitionOptions()).failure is None
+        assert partition(project, flow, PartitionOptions(**options)).failure is None
 
 
 def flows_at_scale():
@@ -56,3 +57,16 @@ def flows_at_scale():
         yield Comparison(
             f"{flow}, 100,000 ops", seconds, "10 runs on 10,000", linear, least_speedup=0.5, most_seconds=1
         )
+
+
+def search_at_scale():
+    """A set number of rounds in place of a budget of time, on a link so slow that the first plan is not the best."""
+
+    def run(op_count, times):
+        project = _project("search", layered_graph(op_count))
+        slow = replace(project.cluster, link=replace(project.cluster.link, bandwidth=5e6))
+        return partial(_from_cold, replace(project, cluster=slow), "search", times, rounds=SEARCH_ROUNDS)
+
+    seconds, linear = median_seconds(run(100_000, 1), run(10_000, 10), rounds=1)
+    what = f"search of {SEARCH_ROUNDS} rounds, 100,000 ops"
+    yield Comparison(what, seconds, "10 runs on 10,000", linear, least_speedup=0.5)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
 
-from studio.model.units import TIME, rounded
+from studio.model.units import SIZE, TIME, rounded
 
 
 def median_seconds(*calls, rounds=7):
@@ -22,31 +22,38 @@ def median_seconds(*calls, rounds=7):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A time beside a baseline from the same run. The target is a least speed-up, a longest time, or both."""
+    """A time in seconds, or with `most_bytes` a size, beside a baseline from the same run.
+
+    The target is a least ratio of the baseline to it, a ceiling, or both.
+    """
 
     what: str
-    seconds: float
+    amount: float
     baseline: str
-    baseline_seconds: float
+    baseline_amount: float
     least_speedup: float | None = None
     most_seconds: float | None = None
+    most_bytes: float | None = None
 
     @property
-    def speedup(self):
-        return self.baseline_seconds / self.seconds
+    def ratio(self):
+        return self.baseline_amount / self.amount
+
+    @property
+    def most(self):
+        return self.most_bytes or self.most_seconds
 
     @property
     def met(self):
-        return self.speedup >= (self.least_speedup or 0) and self.seconds <= (self.most_seconds or self.seconds)
+        return self.ratio >= (self.least_speedup or 0) and self.amount <= (self.most or self.amount)
 
     def __str__(self):
         targets = [f"at least {self.least_speedup:g}×"] if self.least_speedup else []
-        targets += [f"at most {_shown(self.most_seconds)}"] if self.most_seconds else []
+        targets += [f"at most {self._shown(self.most)}"] if self.most else []
         return (
-            f"{self.what}: {_shown(self.seconds)} | {self.baseline}: {_shown(self.baseline_seconds)} | "
-            f"{rounded(self.speedup)}× | target {' and '.join(targets)} | {'met' if self.met else 'MISSED'}"
+            f"{self.what}: {self._shown(self.amount)} | {self.baseline}: {self._shown(self.baseline_amount)} | "
+            f"{rounded(self.ratio)}× | target {' and '.join(targets)} | {'met' if self.met else 'MISSED'}"
         )
 
-
-def _shown(seconds):
-    return TIME.format(seconds * 1e6)
+    def _shown(self, amount):
+        return SIZE.format(amount) if self.most_bytes else TIME.format(amount * 1e6)

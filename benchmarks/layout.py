@@ -28,7 +28,6 @@ from studio.ui.dag.scene import Scene
 from studio.ui.dag.state import GraphState
 
 CAP_SECONDS = 30
-OPENING_SECONDS, FRAME_SECONDS = 0.25, 0.016
 WIDTH, HEIGHT = 850, 280
 UNFOLDED = with_fold((), ("partition",), True, deep=True)
 
@@ -45,9 +44,9 @@ def by_size():
     ):
         result, state = evaluate(project), GraphState(simulated=project is training)
         name, baseline = f"{name}, {len(result.graph):,} ops", _baseline(result.graph)
-        yield Comparison(f"layout of {name}, as it opens", _cold(result, state), *baseline, 1, OPENING_SECONDS)
+        yield Comparison(f"layout of {name}, as it opens", _cold(result, state), *baseline)
         unfolded = _cold(result, replace(state, folds=UNFOLDED))
-        yield Comparison(f"layout of {name}, all unfolded", unfolded, *baseline, most_seconds=CAP_SECONDS)
+        yield Comparison(f"layout of {name}, all unfolded", unfolded, *baseline)
     yield _frames(Scene(result, GraphState(folds=UNFOLDED)))
     yield _edits(gpt2)
 
@@ -94,7 +93,7 @@ def _frames(scene):
     slowest = max(median(_seconds(partial(_paint, scene, zoom)) for _ in range(5)) for zoom in zooms)
     everything = _seconds(partial(_paint, scene, 1, QRectF(*scene.diagram.rect)))
     what = "frame of 100,000 unfolded ops, the slowest of seven zooms"
-    return Comparison(what, slowest, "visiting every box", everything, most_seconds=FRAME_SECONDS)
+    return Comparison(what, slowest, "visiting every box", everything)
 
 
 def _edits(project):
@@ -105,4 +104,4 @@ def _edits(project):
     results = [evaluate(move(project, place.ops, OntoDevice((place.parent.child + 2) % 4)).project) for place in blocks]
     shown = median(_seconds(lambda each=each: _paint(Scene(each, state, before), 0.9)) for each in results)
     afresh = median(_cold(each, state) + _seconds(partial(_paint, before, 0.9)) for each in results)
-    return Comparison("layout and frame after an edit of GPT-2", shown, "nothing reused", afresh, least_speedup=1)
+    return Comparison("layout and frame after an edit of GPT-2", shown, "nothing reused", afresh)

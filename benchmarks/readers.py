@@ -4,6 +4,8 @@ import csv
 import json
 import tempfile
 import tracemalloc
+from functools import partial
+from itertools import product
 from pathlib import Path
 from time import process_time
 
@@ -26,6 +28,7 @@ from studio.workflow.sizing import build_graph
 GROWTH = 10
 LEAST_SHARE = 0.5
 """Of the speed at the usual size. Caches and the garbage collector take some; quadratic growth would leave a tenth."""
+MOST_SECONDS_AN_OP = 30e-6
 
 
 def _graph(path, count):
@@ -175,3 +178,15 @@ def growth():
     with tempfile.TemporaryDirectory() as folder:
         for name in FORMATS:
             yield _compare(Path(folder), name)
+
+
+def large_graphs():
+    """As far as a checked graph, which for the baseline is still all to do."""
+    peer, parse = _JSON
+    with tempfile.TemporaryDirectory() as folder:
+        for count, (name, write) in product(
+            (100_000, 1_000_000), (("graph.json", _graph), ("project.studio", _project))
+        ):
+            path = Path(folder, name)
+            seconds, parsing = _least_seconds(_reader(path, write, count), partial(parse, path), rounds=1)
+            yield Comparison(f"{name}, {count:,} ops", seconds, peer, parsing, most_seconds=count * MOST_SECONDS_AN_OP)

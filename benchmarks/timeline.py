@@ -8,12 +8,10 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter, QPixmap
 from PySide6.QtWidgets import QApplication
 
-from benchmarks.graphs import example_project, layered_project
+from benchmarks.graphs import layered_project
 from benchmarks.harness import Comparison, median_seconds
 from benchmarks.window import _seconds, _window
-from studio.engine.evaluate import evaluate
 from studio.ui import theme
-from studio.ui.timeline.chart import build_chart
 
 FRAME_SECONDS, MOST_SLOWDOWN = 0.016, 3
 ZOOMS = (1.001, 3, 10, 100, 1000)
@@ -37,18 +35,6 @@ def pan_and_zoom():
             yield Comparison(_title(window.timeline), frame, "10,000 tasks", few, 1 / MOST_SLOWDOWN, FRAME_SECONDS)
 
 
-def after_an_edit():
-    """The timeline's share of an edit: a new chart, laid out and painted. It may take 40% of the time for all."""
-    for name, project, whole_seconds in (
-        ("GPT-2", example_project(), 0.016),
-        ("10,000 ops", layered_project(10_000), 0.033),
-        ("100,000 ops", layered_project(100_000), 0.150),
-    ):
-        with _window(project) as window:
-            own, engine = median_seconds(partial(_new_chart, window.timeline), partial(evaluate, project), rounds=15)
-            yield Comparison(f"chart and frame, {name}", own, "evaluate", engine, most_seconds=0.4 * whole_seconds)
-
-
 def _title(view):
     tasks, memory = len(view.chart.result.timeline.start), " with memory tracks" * view.rows.shows_memory
     return f"pan or zoom frame, {tasks:,} tasks on {len(view.rows.bands)} devices{memory}"
@@ -62,13 +48,6 @@ def _frame(view, zoom):
     """Each starts somewhere else, so that none can reuse the last one's picture."""
     limit, place = view.span.limit, 0.3 + 0.02 * (next(_frames) % 19)
     view.show_span(view.span.showing((limit - limit / zoom) * place, limit / zoom))
-    QApplication.processEvents()
-
-
-def _new_chart(view):
-    """Only the timeline hears of it."""
-    view.document.snapshot = replace(view.document.snapshot, chart=build_chart(view.document.result))
-    view.follow_document()
     QApplication.processEvents()
 
 

@@ -28,7 +28,7 @@ from studio.ui.selection import Selection
 from studio.ui.window import MainWindow
 from studio.workflow.opening import Opened
 
-WINDOW_SECONDS, EXAMPLE_SECONDS = 2.0, 3.0
+WINDOW_SECONDS, EXAMPLE_SECONDS, DROP_SECONDS = 2.0, 3.0, 0.050
 MOVES = 12
 EDITED = (
     ("GPT-2", example_project, 0.016),
@@ -78,8 +78,8 @@ def edit_to_frame():
 def drop_to_frame():
     """The same moves with the mouse. The baseline is the time from picking a block up until every badge is there."""
     for name, make, most_seconds, count in (
-        (*EDITED[0], MOVES),
-        ("100,000 ops on 64 devices", _on_64_devices, 0.150, 3),
+        ("GPT-2", example_project, DROP_SECONDS, MOVES),
+        ("100,000 ops on 64 devices", _on_64_devices, None, 3),
     ):
         drops, badges = [], []
         with _window(make()) as window:

@@ -15,7 +15,7 @@ from studio.formats.documents import Record, convert, encode_in_pieces, in_brack
 from studio.formats.json_text import parse_outline, parsed
 from studio.model.arrays import NONE
 from studio.model.batches import Tell, batches, part, untold
-from studio.model.draft import Draft, OpColumns, TensorColumns, op_batches, tensor_batches
+from studio.model.draft import Draft, OpColumns, TensorColumns, op_batches, taken, tensor_batches
 from studio.model.dtypes import canonical_dtype
 from studio.model.errors import InputError, at
 from studio.model.finishing import MAX_AXES, finish, first_repeated
@@ -93,12 +93,9 @@ def read(document: Any, tell: Tell = untold) -> Graph:
 
 def source_content(draft: Draft) -> bytes:
     """What `build_graph` sizes."""
-
-    def cut(columns: Any) -> Iterator[Any]:
-        for rows in batches(len(columns.names)):
-            yield type(columns)(*(column[rows] for column in vars(columns).values()))
-
-    return b"".join(_pieces(draft.name, cut(draft.tensors), cut(draft.ops)))
+    tensors = (taken(draft.tensors, range(rows.start, rows.stop)) for rows in batches(len(draft.tensors.names)))
+    ops = (taken(draft.ops, range(rows.start, rows.stop)) for rows in batches(len(draft.ops.names)))
+    return b"".join(_pieces(draft.name, tensors, ops))
 
 
 def build_graph(source: Source, dims: Mapping[str, int], notes: list[str]) -> Graph:

@@ -165,7 +165,7 @@ def _op_columns(records: Sequence[OpRecord], index: TensorIndex) -> OpColumns:
 def _likely_slips(draft: Draft, listed: int) -> Iterator[str]:
     """Any name is allowed for a tensor, a kind and an attribute, so a misspelt one would just mean something else."""
     names = draft.tensors.names
-    made = {tensor for row in draft.ops.outputs for tensor in row if tensor >= listed}
+    made = {tensor for tensor in draft.ops.outputs.items if tensor >= listed}
     if unmade := [names[tensor] for tensor in range(listed, len(names)) if tensor not in made]:
         known = chain(names[:listed], (names[tensor] for tensor in made))
         yield (

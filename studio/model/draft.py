@@ -1,10 +1,11 @@
 """A graph before it is checked: plain lists, filled a batch at a time, with no object for each op."""
 
 import math
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from itertools import accumulate, chain, islice, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,20 @@ from studio.model.arrays import NONE, Floats, Labels, Ragged
 from studio.model.batches import batches
 from studio.model.errors import InputError, suggestion
 from studio.model.graph import UNSIZED, Graph, Role
+
+
+class Rows:
+    """Rows of positions, packed. Millions of small objects, once freed, would leave holes that are never given back."""
+
+    def __init__(self) -> None:
+        self.starts, self.items = array("q", [0]), array("q")
+
+    def extend(self, rows: Sequence[Sequence[int]]) -> None:
+        self.starts.extend(islice(accumulate(map(len, rows), initial=len(self.items)), 1, None))
+        self.items.extend(chain.from_iterable(rows))
+
+    def __getitem__(self, row: int) -> list[int]:
+        return self.items[self.starts[row] : self.starts[row + 1]].tolist()
 
 
 @dataclass
@@ -34,8 +49,9 @@ class OpColumns:
 
     names: list[str] = field(default_factory=list)
     kinds: list[str] = field(default_factory=list)
-    inputs: list[Sequence[int]] = field(default_factory=list)
-    outputs: list[Sequence[int]] = field(default_factory=list)
+    inputs: Any = field(default_factory=Rows)
+    """A list of rows in a batch, and `Rows` in a draft."""
+    outputs: Any = field(default_factory=Rows)
     modules: list[str] = field(default_factory=list)
     phases: list[int] = field(default_factory=list)
     flops: list[float | None] = field(default_factory=list)
@@ -49,7 +65,16 @@ class OpColumns:
     attributes: list[Mapping[str, Any] | None] = field(default_factory=list)
 
 
-_REPEATING = {"shapes", "dtypes", "kinds", "modules", "colocation", "streams"}
+Columns = TypeVar("Columns", TensorColumns, OpColumns)
+
+
+def taken(columns: Columns, rows: Iterable[int]) -> Columns:
+    """A batch of those rows."""
+    rows = list(rows)
+    return type(columns)(*(list(map(column.__getitem__, rows)) for column in vars(columns).values()))
+
+
+_REPEATING = {"shapes", "dtypes", "kinds", "modules", "flops", "colocation", "streams"}
 
 
 @dataclass
@@ -128,8 +153,8 @@ def op_batches(graph: Graph) -> Iterator[OpColumns]:
         yield OpColumns(
             list(graph.names[rows]),
             _spelt(graph.kinds, rows),
-            [*graph.inputs.take(ops).lists()],
-            [*graph.outputs.take(ops).lists()],
+            graph.inputs.take(ops).lists(),
+            graph.outputs.take(ops).lists(),
             _spelt(graph.modules, rows),
             graph.phases[rows].tolist(),
             _stated(graph.flops[rows]),

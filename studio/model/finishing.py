@@ -10,7 +10,7 @@ import numpy as np
 
 from studio.model.arrays import NONE, Flags, Floats, Ints, Labels, Ragged, ints, offsets
 from studio.model.batches import Tell, batches, part, untold
-from studio.model.draft import Draft, OpColumns, TensorColumns
+from studio.model.draft import Draft, OpColumns, Rows, TensorColumns, taken
 from studio.model.dtypes import byte_size
 from studio.model.errors import InputError
 from studio.model.flops import Shape, count_flops
@@ -37,7 +37,7 @@ def finish(draft: Draft, tell: Tell = untold) -> Graph:
     if (earlier >= later).any():
         tell(0.1)
         order = stable_order(ops.names, earlier[earlier != NONE], later[earlier != NONE])
-        return finish(Draft(draft.name, draft.tensors, _in_order(ops, order)), part(tell, 0.1, 1))
+        return finish(_in_order(draft, order), part(tell, 0.1, 1))
     tensors = _tensors(draft.tensors, part(tell, 0.25, 0.45))
     flops = _flops(ops, tensors, part(tell, 0.45, 0.85))
     backends = sorted({backend for times in ops.backend_time_us if times for backend in times})
@@ -74,9 +74,9 @@ def first_repeated(names: Sequence[str]) -> str | None:
     return None
 
 
-def _ragged(rows: list[Sequence[int]]) -> Ragged:
+def _ragged(rows: Rows) -> Ragged:
     """Without the absent ones."""
-    starts, items = offsets(ints(map(len, rows))), ints(chain.from_iterable(rows))
+    starts, items = np.frombuffer(rows.starts, np.int64), np.frombuffer(rows.items, np.int64)
     present = items != NONE
     return Ragged(offsets(present.astype(np.int64))[starts], items[present])
 
@@ -104,10 +104,12 @@ def _makers(draft: Draft, outputs: Ragged) -> Ints:
     return np.where(maker == len(outputs), NONE, maker)
 
 
-def _in_order(ops: OpColumns, order: Ints) -> OpColumns:
-    taken, moved_to = order.tolist(), np.argsort(order).tolist()
-    ordered = OpColumns(*([column[op] for op in taken] for column in vars(ops).values()))
-    ordered.waits = [own and [(moved_to[on], lag, from_start) for on, lag, from_start in own] for own in ordered.waits]
+def _in_order(draft: Draft, order: Ints) -> Draft:
+    ordered, moved_to = Draft(draft.name, draft.tensors), np.argsort(order).tolist()
+    for rows in batches(len(order)):
+        ops = taken(draft.ops, order[rows].tolist())
+        ops.waits = [own and [(moved_to[on], lag, from_start) for on, lag, from_start in own] for own in ops.waits]
+        ordered.add(ops)
     return ordered
 
 
