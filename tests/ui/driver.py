@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialo
 
 from studio.ui.dag.cards import device_box
 from studio.ui.timeline.chart import RowKind
+from studio.ui.worker import Worker
 from studio.workflow.opening import Opened
 
 LEFT, RIGHT = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton
@@ -55,6 +56,13 @@ def wait_idle(window):
     QApplication.processEvents()
 
 
+def settle(window):
+    """Until every worker is through, and what they set off too."""
+    for _ in range(2):
+        workers = window.findChildren(Worker)
+        wait_until(lambda workers=workers: not (window.document.running or any(each.busy for each in workers)))
+
+
 def open_project(window, project):
     window.document.open("Opening", lambda: Opened(project))
     wait_idle(window)
@@ -77,8 +85,18 @@ def click(window, point, keys=PLAIN, button=LEFT):
     wait_idle(window)
 
 
-def click_on(window, widget):
-    click(window, widget.mapTo(window, widget.rect().center()))
+def click_on(window, widget, point=None):
+    click(window, widget.mapTo(window, widget.rect().center() if point is None else point))
+
+
+def pick(window, box, position):
+    """From the list of a combo box that has been clicked."""
+    listed = box.view()
+    point = listed.visualRect(box.model().index(position, 0)).center()
+    QTest.mouseMove(listed.viewport(), point)
+    QTest.mouseClick(listed.viewport(), LEFT, PLAIN, point)
+    wait_idle(window)
+    activate(window)
 
 
 def double_click(window, point):

@@ -98,9 +98,12 @@ class Readiness(QToolButton):
     def _check(self) -> None:
         self.worker.drop_pending()
         if result := self._document.planned:
-            self.worker.submit(
-                partial(_obstacles, result), self._show, lambda why: self._show({}), after_the_frame=True
-            )
+            self.worker.submit(partial(_obstacles, result), self._show, self._fail, after_the_frame=True)
+
+    def _fail(self, why: str) -> None:
+        self._show({})
+        self.setText("PyTorch export: not checked")
+        self.setToolTip(tooltip(why))
 
     def _show(self, obstacles: Obstacles) -> None:
         self.obstacles = obstacles

@@ -1,0 +1,76 @@
+"""What must hold wherever a walk has got to."""
+
+import gzip
+
+import numpy as np
+
+from studio.formats import project_file
+from studio.ui.ops.panel import OpsPanel
+from studio.ui.panels.when_shown import in_sight
+from tests.ui import driver
+from tests.ui.walk.markup import cells
+
+
+def nothing_is_stale(window):
+    document, ops = window.document, window.panel(OpsPanel)
+    result = document.result
+    assert result.project is document.snapshot.history.state.project, "an interim result stayed"
+    assert document.preview is None, "a preview stayed"
+    assert window.timeline.chart.result is result, "the timeline is stale"
+    assert len(document.marks) == len(result.project.graph), "the marks are another graph's"
+    assert ("*" in window.windowTitle().rpartition("]")[2]) == document.modified, "the unsaved mark is wrong"
+    if in_sight(window.dag) and document.planned:
+        assert window.dag.canvas.scene.result is result, "the graph is stale"
+    if in_sight(ops):
+        assert ops.view.ops.rows.table.result is result, "the op table is stale"
+
+
+def agrees_with_a_fresh_window(window, witness, folder):
+    """The witness reads the saved file, so it shares no graph, and no cache, with the window."""
+    saved, again = folder / "saved.studio", folder / "again.studio"
+    project_file.save(window.document.result.project, saved)
+    witness.files.open_paths([str(saved)])
+    driver.settle(witness)
+    ours, theirs = window.document.result, witness.document.result
+    assert witness.document.path == saved and not witness.banner.isVisible(), witness.banner.label.text()
+    project_file.save(theirs.project, again)
+    assert gzip.decompress(saved.read_bytes()) == gzip.decompress(again.read_bytes()), "reopening changed the project"
+    assert np.array_equal(ours.timeline.start, theirs.timeline.start), "the starts differ from a fresh evaluation"
+    assert np.array_equal(ours.timeline.end, theirs.timeline.end), "the ends differ from a fresh evaluation"
+    assert [each.message for each in ours.problems] == [each.message for each in theirs.problems], "problems differ"
+    for (name, shown), (_, fresh) in zip(_shown(window), _shown(witness), strict=True):
+        assert shown == fresh, f"the {name} differs from a fresh window's: {shown} against {fresh}"
+
+
+def _shown(window):
+    """What does not depend on how the user has folded, filtered or zoomed."""
+    yield "headline", [(tile.reading.title, tile.reading.value) for tile in window.headline.tiles]
+    if window.document.is_trace:
+        return
+    for name, panel, view in (
+        ("tree", window.tree, window.tree),
+        ("device table", window.devices, window.devices.table),
+        ("partition table", window.log, window.log),
+    ):
+        window.show_panel(panel)
+        driver.settle(window)
+        yield name, sorted(cells(view.model()), key=str)
+    for name, panel in (("settings", window.settings), ("schedule", window.schedule)):
+        window.show_panel(panel)
+        driver.settle(window)
+        yield name, {key: field.read() for key, field in panel.fields.items()}
+
+
+def undoes_to_the_start(window, start):
+    """And redoes to where it was."""
+    document = window.document
+    now, steps = document.result.project, document.snapshot.history.position
+    for _ in range(steps):
+        document.undo()
+    driver.settle(window)
+    assert document.result.project is start.project, "undoing everything led elsewhere"
+    assert np.array_equal(document.result.timeline.end, start.timeline.end), "the start evaluates differently now"
+    for _ in range(steps):
+        document.redo()
+    driver.settle(window)
+    assert document.result.project is now, "redoing everything led elsewhere"
