@@ -52,6 +52,7 @@ class Dragging(QObject):
         self._rest.timeout.connect(self._scroll)
         self._forecaster.answered.connect(self._show)
         document.opened.connect(self.cancel)
+        document.changed.connect(self._forget_target)
         document.changed.connect(self._start_over, Qt.ConnectionType.QueuedConnection)  # Once the views have.
         document.state_changed.connect(self._clear_if_idle)
 
@@ -130,6 +131,12 @@ class Dragging(QObject):
                 site.show_target(None, dragging=False)
             for layer in self.layers.values():
                 layer.clear()
+
+    def _forget_target(self) -> None:
+        """It is a position in the old plan, and a frame may come before the drag has started over."""
+        if not self.hint.isHidden():
+            for site in self.sites:
+                site.show_target(None, dragging=self.active)
 
     def _start_over(self) -> None:
         """A job has ended under the drag, which goes on from the new plan. A boundary is gone with the old one."""

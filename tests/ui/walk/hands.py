@@ -74,7 +74,7 @@ class Hands:
     def drag(self, widget, start, end, meanwhile):
         handle, held = widget.window().windowHandle(), self.random.choice(HELD)
         QTest.mousePress(handle, LEFT, self.random.choice((PLAIN, held)), start)
-        for point in (start + QPoint(12, 0), (start + end) / 2, end):
+        for point in (start + QPoint(12 if start.x() < 100 else -12, 0), (start + end) / 2, end):
             QTest.mouseEvent(QTest.MouseAction.MouseMove, handle, Qt.MouseButton.NoButton, held, point)
         did = meanwhile()
         QTest.mouseRelease(handle, LEFT, held, end)

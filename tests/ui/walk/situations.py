@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from studio.model.profile import Profile
+from studio.model.recipe import OverlapOptions
 from studio.ui.selection import Selection
 from studio.ui.trace import edits
 from tests.ui import driver
@@ -54,6 +55,7 @@ def an_ablation(window):
 
 
 def a_recipe(window):
+    window.optimising.options = OverlapOptions(overlap="dp")
     _run(window, "Find Overlap")
 
 
