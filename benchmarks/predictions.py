@@ -33,7 +33,7 @@ TOLERANCE = 0.1
 @dataclass(frozen=True)
 class Effort:
     sequence: int = 128
-    passes: int = 3
+    passes: int = 7
     """Each profiles the model anew and then runs every cut, so that a slow spell falls on both sides."""
     profiled_runs: int = 12
     rounds: int = 2
