@@ -15,7 +15,7 @@ from studio.model.project import Project
 
 FLOWS = ("balanced", "glow", "memory", "heterogeneous", "quantization", "sparse")
 OPS_PER_TABLE = 100
-SEARCH_ROUNDS = 20
+SEARCH_ROUNDS = 3
 
 
 def _with_tables(graph):

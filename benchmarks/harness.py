@@ -50,9 +50,10 @@ class Comparison:
     def __str__(self):
         targets = [f"at least {self.least_speedup:g}×"] if self.least_speedup else []
         targets += [f"at most {self._shown(self.most)}"] if self.most else []
+        verdict = f" | target {' and '.join(targets)} | {'met' if self.met else 'MISSED'}" if targets else ""
         return (
             f"{self.what}: {self._shown(self.amount)} | {self.baseline}: {self._shown(self.baseline_amount)} | "
-            f"{rounded(self.ratio)}× | target {' and '.join(targets)} | {'met' if self.met else 'MISSED'}"
+            f"{rounded(self.ratio)}×{verdict}"
         )
 
     def _shown(self, amount):

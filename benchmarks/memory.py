@@ -22,9 +22,11 @@ assert main(["run", sys.argv[1], "--devices", "8xA100-80GB", "--export", sys.arg
 WINDOW = """
 from studio.ui.app import application
 app = application("offscreen")
+from studio.ui.interpreter import share_one_heap
 from studio.ui.window import MainWindow
 from tests.ui import driver
 driver.PATIENCE_SECONDS = 900
+share_one_heap()
 window = driver.show(MainWindow())
 driver.drop_files(window, sys.argv[1] + ".studio")
 driver.drag(window, driver.lane(window, 0), driver.lane(window, 1))
@@ -43,7 +45,7 @@ def _peak_bytes(code, path, *arguments):
     """Resident memory of a process of its own."""
     command = [sys.executable, "-c", _METER, sys.executable, "-c", f"import sys\n{code}", path, *map(str, arguments)]
     environment = {**os.environ, "PARTITION_STUDIO_HOME": str(path.parent)}
-    return int(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    return int(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
 
 
 def peak_memory():

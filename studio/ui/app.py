@@ -52,10 +52,11 @@ def show_window(request: Request) -> int:
     ):
         raise InputError("there is no display for the window; 'partition-studio run FILE' works without one.")
     app = application()
-    from studio.ui.interpreter import share_interpreter
+    from studio.ui.interpreter import share_interpreter, share_one_heap
     from studio.ui.window import MainWindow
     from studio.ui.worker import explain
 
+    share_one_heap()
     window = MainWindow(home())
     share_interpreter(window.document)
     window.show_as_last_time()

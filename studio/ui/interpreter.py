@@ -1,6 +1,8 @@
-"""Keeping the GUI thread responsive while workers share the interpreter with it."""
+"""Keeping the GUI thread responsive, and memory low, while workers share the interpreter with it."""
 
+import ctypes
 import gc
+import platform
 import sys
 from time import monotonic
 
@@ -8,12 +10,20 @@ from PySide6.QtCore import QObject, QPoint, QTimer
 from PySide6.QtGui import QCursor
 
 from studio.ui.document import Document
+from studio.ui.worker import Worker
 
 SWITCH_SECONDS = 0.0002
 """A frame gives the GIL up hundreds of times, and beside a busy worker waits this long for it each time."""
 TICK_MS = 100
 FEW_OBJECTS, MANY_OBJECTS, TOO_MANY_OBJECTS = 2_000, 150_000, 20_000_000
 UNTOUCHED_SECONDS = 10.0
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Call it before any worker starts. glibc gives each thread a heap, and what one frees the others cannot use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def share_interpreter(document: Document) -> "Collector":
@@ -27,7 +37,7 @@ class Collector(QObject):
     """A collection that began on a worker could finalise a QObject there, so only the GUI thread collects.
 
     A collection holds the GIL for all the objects it walks. So new objects are walked once, a few at a time, and the
-    old ones only while nobody is using the window.
+    old ones only while nobody is using the window and no job is running.
     """
 
     def __init__(self, document: Document) -> None:
@@ -44,7 +54,7 @@ class Collector(QObject):
 
     def tick(self) -> None:
         young = gc.get_count()[0]
-        if self._document.running or QCursor.pos() != self._pointer:
+        if Worker.any_busy() or QCursor.pos() != self._pointer:
             self._touch()
         is_untouched = monotonic() - self._touched_at >= UNTOUCHED_SECONDS
         if (is_untouched and self._aged + young > FEW_OBJECTS) or self._aged + young > TOO_MANY_OBJECTS:

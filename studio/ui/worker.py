@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
@@ -31,6 +32,7 @@ class Worker(QObject):
     """Requests are numbered and run in turn. Only the number crosses back, so callbacks stay on the GUI thread."""
 
     _answered = Signal(int, object, object)
+    _all: ClassVar[WeakSet["Worker"]] = WeakSet()
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -43,6 +45,11 @@ class Worker(QObject):
         # A daemon, so that closing the window never waits for a compilation or a long read.
         self._thread = threading.Thread(target=self._serve, name="studio-worker", daemon=True)
         self._thread.start()
+        self._all.add(self)
+
+    @classmethod
+    def any_busy(cls) -> bool:
+        return any(worker.busy for worker in cls._all)
 
     @property
     def busy(self) -> bool:
@@ -87,6 +94,7 @@ class Worker(QObject):
             with self._answering:
                 if not self._stopped:
                     self._answered.emit(number, (answer,), failure)  # Boxed, or Qt would copy a list or a dict.
+            del request, work, answer  # An idle worker must not keep a large result alive.
 
     def _deliver(self, number: int, answer: tuple[Any], failure: str | None) -> None:
         if callbacks := self._callbacks.pop(number, None):

@@ -1,9 +1,12 @@
 import gc
+import threading
+import time
 import weakref
 
 import pytest
 
 from studio.ui import interpreter
+from studio.ui.worker import Worker
 
 
 class Ring:
@@ -34,3 +37,15 @@ def test_old_garbage_waits_until_the_window_is_left_alone(collector, monkeypatch
     monkeypatch.setattr(interpreter, "UNTOUCHED_SECONDS", 0)
     collector.tick()
     assert watched() is None
+
+
+def test_old_garbage_waits_for_any_worker(collector, empty_window, monkeypatch):
+    held, may_end = [Ring() for _ in range(interpreter.FEW_OBJECTS + 1)], threading.Event()
+    watched = weakref.ref(held[0])
+    collector.tick()
+    del held
+    Worker(empty_window).submit(may_end.wait, print, print)
+    monkeypatch.setattr(interpreter, "monotonic", lambda: time.monotonic() + interpreter.UNTOUCHED_SECONDS)
+    collector.tick()
+    may_end.set()
+    assert watched()

@@ -61,6 +61,11 @@ class Errands:
             self._worker.drop_pending()
             done(errand.answer[0])
 
+    def run_after_the_frame(self, work: Callable[[Pause], Answer], done: Callable[[Answer], None]) -> None:
+        self.cancel()
+        self._latest = _Errand(work)
+        self._worker.submit(self._latest.run, done, self._failed, after_the_frame=True)
+
     def cancel(self) -> None:
         self._worker.drop_pending()
         if self._latest:

@@ -29,6 +29,8 @@ from studio.ui.drag import Dragging
 from studio.ui.selection import Selection
 
 PATIENCE_SECONDS = 0.025
+QUICK_OPS = 5_000
+"""The first layout of a larger graph takes longer than that, and would only slow the other views as they open."""
 """A layout this quick is waited for, so that it is painted in the same frame as the other views."""
 TELL_AFTER_MS = 250
 
@@ -197,7 +199,10 @@ class DagView(QWidget):
             all_wires(scene.diagram.root.arrangement)  # No bound holds the number of partitions.
             return scene
 
-        self._layouts.run(with_wires, done, PATIENCE_SECONDS)
+        if self.canvas.scene is None and len(self._document.marks) > QUICK_OPS:
+            self._layouts.run_after_the_frame(with_wires, done)
+        else:
+            self._layouts.run(with_wires, done, PATIENCE_SECONDS)
         if self._layouts.busy and not self._slow.isActive():
             self._slow.start()
 

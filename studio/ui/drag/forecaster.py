@@ -15,7 +15,7 @@ from studio.workflow.comparison.figures import NOTICEABLE_CHANGE
 MAX_TARGETS = 192
 """Of those in sight, the nearest so many get a badge."""
 KEPT_FORECASTS, KEPT_TASKS = 48, 500_000
-"""Whole forecasts are kept within these bounds, and of the others only the verdict."""
+"""Beside the one aimed at, whole forecasts are kept within these bounds, and of the others only the verdict."""
 
 
 class Forecaster(QObject):
@@ -73,8 +73,8 @@ class Forecaster(QObject):
     def _keep(self, proposal: Proposal, found: Forecast) -> None:
         self.verdicts[proposal], self.forecasts[proposal] = found.verdict, found
         tasks = len(self.before.result.timeline.tasks) if self.before else 0
-        room = min(max(KEPT_TASKS // max(tasks, 1), 1), KEPT_FORECASTS)
-        for old in [each for each in self.forecasts if each != self._aimed_at][:-room]:
+        room = min(KEPT_TASKS // max(tasks, 1), KEPT_FORECASTS)
+        for old in [each for each in reversed(self.forecasts) if each != self._aimed_at][room:]:
             del self.forecasts[old]
         self._ask()
         self.answered.emit()
