@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.predictions_pipeline import Pipeline
 from studio.engine.evaluate import evaluate
+from studio.engine.jitter import throughput_with_jitter
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.model.plan import Partition, Plan
@@ -46,6 +47,8 @@ class Cut:
     name: str
     plan: Plan
     folder: Path
+    with_jitter: list = field(default_factory=list)
+    """For each profile, the predicted throughput."""
     predicted: list = field(default_factory=list)
     """For each profile, each device's load in seconds."""
     computing: list = field(default_factory=list)
@@ -55,6 +58,10 @@ class Cut:
 
     @property
     def predicted_rate(self):
+        return median(self.with_jitter)
+
+    @property
+    def even_rate(self):
         return median(1 / max(loads) for loads in self.predicted)
 
     @property
@@ -84,6 +91,7 @@ class Cut:
             f"{self.model}, {self.name} cut: predicted {self.predicted_rate:.2f}/s | "
             f"measured {median(self.rates):.2f}/s ({min(self.rates):.2f} to {max(self.rates):.2f}) | "
             f"{self.error:+.1%} | target within {TOLERANCE:.0%} | {'met' if self.met else 'MISSED'}\n"
+            f"    without jitter: {self.even_rate:.2f}/s | {self.even_rate / median(self.rates) - 1:+.1%}\n"
             f"    ms by stage: predicted {stages(self.predicted)} | CPU in the pipeline {stages(piped)}\n"
             f"    compute only: predicted {stages(self.computing)} | CPU alone {stages(alone)} | {self.cpu_error:+.1%}"
         )
@@ -131,11 +139,12 @@ def compare(file, effort):
         feeds = write_runnable(skeleton.source, skeleton.dims, whole, [])
         project = _joined_by(_opened(whole, effort), pipeline.measure_link())
         _settle(Path(scratch))
-        cuts, sums_us, plains_us, core_shares = [], [], [], []
+        cuts, sums_us, plains_us, core_shares, jitters = [], [], [], [], []
         for _ in range(effort.passes):
             measurement = measure(project, MeasureOptions(runs=effort.profiled_runs), [])
             project = attach_profiles(project, [measurement.file], [])
             sums_us.append(project.profile.time_us.sum())
+            jitters.append(project.profile.jitter)
             plains_us.append(measurement.plain_us)
             core_shares.append(measurement.core_share)
             if not cuts:
@@ -145,7 +154,9 @@ def compare(file, effort):
                     pipeline.load(cut.folder, feeds)
                 _settle(Path(scratch))
             for cut in cuts:
-                devices = evaluate(replace(project, plan=cut.plan)).devices
+                result = evaluate(replace(project, plan=cut.plan))
+                devices = result.devices
+                cut.with_jitter.append(throughput_with_jitter(result))
                 cut.predicted.append([device.load_us / 1e6 for device in devices])
                 cut.computing.append([device.compute_us / 1e6 * measurement.core_share for device in devices])
                 cut.alone.append(pipeline.run_alone(cut.folder, 2))
@@ -156,7 +167,8 @@ def compare(file, effort):
     yield Ranking(
         cuts,
         f"whole model: ops {median(sums_us) / 1e3:.1f} ms, unprofiled {median(plains_us) / 1e3:.1f} ms, coverage "
-        f"{project.profile.coverage:.1%} | link {link.bandwidth / 1e9:.1f} GB/s, {link.latency:.0f} µs | "
+        f"{project.profile.coverage:.1%}, jitter {median(jitters):.1%} | "
+        f"link {link.bandwidth / 1e9:.1f} GB/s, {link.latency:.0f} µs | "
         f"the profiled runs had {median(core_shares):.0%} of a core",
     )
 

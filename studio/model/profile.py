@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from math import pi, sqrt
 from statistics import fmean
 
 from studio.model.arrays import Floats, freeze
@@ -10,6 +12,7 @@ from studio.model.graph import Graph
 
 WARM_UP_SAMPLES = 20
 AMPLE_SAMPLES = 2 * WARM_UP_SAMPLES
+JITTER_SAMPLES = 5
 OUTLIER_SHARE = 0.0625
 
 
@@ -24,6 +27,8 @@ class Profile:
     """The share of the file's op time that was placed on the graph."""
     device: Device | None = None
     """The device type that it is tied to. An untied profile holds as it is on every device."""
+    jitter: float = 0.0
+    """How much one run's time differs from the next one's, as a relative standard deviation. Zero if unknown."""
 
     def __post_init__(self) -> None:
         freeze(self.time_us)
@@ -39,6 +44,15 @@ def typical_time(samples: Sequence[float]) -> float:
     kept = sorted(samples[without_warm_up(len(samples))])
     outliers = int(len(kept) * OUTLIER_SHARE)
     return fmean(kept[outliers : len(kept) - outliers])
+
+
+def jitter_of(samples: Sequence[float]) -> float:
+    """From the steps between samples in time order, since a slow drift would slow all stages alike."""
+    kept = samples[without_warm_up(len(samples))]
+    if len(kept) < JITTER_SAMPLES or not any(kept):
+        return 0.0
+    mean_step = fmean(abs(later - earlier) for earlier, later in pairwise(kept))
+    return min(mean_step * sqrt(pi) / 2 / fmean(kept), 1.0)  # Normal draws lie 2/√π deviations apart.
 
 
 def small_sample_note(count: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from studio.engine.cost.times import costs
+from studio.engine.jitter import throughput_with_jitter
 from studio.engine.trace.rebucketing import is_trace
 from studio.engine.trace.scaling import scaled_ops
 from studio.model import kinds
@@ -14,7 +15,9 @@ from studio.model.graph import Phase
 from studio.model.project import Project
 from studio.model.result import Result
 from studio.model.timeline import TimeSource
+from studio.model.units import rounded
 
+_NOTABLE_LOSS = 0.02
 _MISSPELT_CLOSENESS = 0.75
 """Two letters of four that are swapped are just this close."""
 
@@ -28,7 +31,16 @@ def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
 
 def warnings_of(result: Result) -> list[str]:
     """What a report with no window warns of."""
-    return [*result.warnings, *idle_settings(result)]
+    return [*result.warnings, *idle_settings(result), *lost_to_jitter(result)]
+
+
+def lost_to_jitter(result: Result) -> Iterator[str]:
+    profile, rate = result.project.profile, throughput_with_jitter(result)
+    if profile and rate < (1 - _NOTABLE_LOSS) * result.throughput:
+        yield (
+            f"Expect a throughput of {rounded(rate)} /s: the profile's runs vary by {profile.jitter:.0%}, "
+            "and devices without overlap wait for each other at every request."
+        )
 
 
 def idle_settings(result: Result) -> Iterator[str]:

@@ -64,4 +64,5 @@ def _mean(profiles: Sequence[Profile]) -> Profile:
     counts = (~np.isnan(times)).sum(axis=0)
     mean = np.divide(np.nansum(times, axis=0), counts, out=np.full(len(counts), np.nan), where=counts > 0)
     name = listing((profile.name for profile in profiles), most=2)
-    return Profile(name, profiles[0].graph, mean, fmean(profile.coverage for profile in profiles))
+    coverage, jitter = fmean(each.coverage for each in profiles), fmean(each.jitter for each in profiles)
+    return Profile(name, profiles[0].graph, mean, coverage, jitter=jitter)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from studio.engine.explain.explanation import Explanation
+from studio.engine.jitter import throughput_with_jitter
 from studio.engine.trace.bucket_sweep import BucketSweep
 from studio.formats.devices import format_memory
 from studio.model.cluster import UNLIMITED
@@ -56,6 +57,7 @@ def as_json(
         "latency_us": result.latency_us,
         "bottleneck_us": result.bottleneck_us,
         "throughput_per_s": result.throughput,
+        "throughput_with_jitter_per_s": throughput_with_jitter(result),
         "pipeline": result.pipeline or None,
         "bubble_share_of_step": result.bubble_share,
         "recorded_us": result.recorded_us,

@@ -33,7 +33,7 @@ EXPORTS = """
 REPORT = """
 version valid problems warnings ops dims weight_bytes matmul_flops unsized_tensors profile_coverage microbatches
 makespan_us latency_us bottleneck_us throughput_per_s pipeline bubble_share_of_step recorded_us partitions devices
-critical_path order
+critical_path order throughput_with_jitter_per_s
 """
 PARTITION = "name backend devices replication execution_units ops input_bytes output_bytes weight_bytes"
 DEVICE = """

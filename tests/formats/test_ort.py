@@ -253,3 +253,8 @@ def test_an_event_without_a_valid_time_is_left_out(bad):
     notes = []
     assert times(place(file_of(written([pair_run(7)]).replace('"dur": 7', bad)), PAIR, notes)) == {"second": 1}
     assert "left out 1 event" in notes[0]
+
+
+def test_the_runs_give_the_jitter():
+    runs = [pair_run(first, second=100) for first in (5000, *[90, 110] * 4)]
+    assert place(file_of(written(runs)), PAIR).jitter == pytest.approx(20 / 200 * np.sqrt(np.pi) / 2)

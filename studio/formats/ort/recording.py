@@ -14,7 +14,7 @@ from studio.model import kinds
 from studio.model.arrays import NONE, Floats
 from studio.model.errors import InputError, listing
 from studio.model.graph import Graph
-from studio.model.profile import Profile, typical_time
+from studio.model.profile import Profile, jitter_of, typical_time
 from studio.model.source import Source
 
 GOOD_COVERAGE = 0.95
@@ -65,7 +65,7 @@ class Recording:
             _note_unmeasured(graph, list(times), notes)
         time_us = np.zeros(len(graph))
         time_us[list(times)] = list(times.values())
-        return Profile(self.name, graph, time_us, coverage)
+        return Profile(self.name, graph, time_us, coverage, jitter=jitter_of(durations.sum(axis=0).tolist()))
 
     def _table(self) -> tuple[list[Kernel], Floats]:
         """The kernels in the order of the last run, and their durations by kernel and run, less the profiler's own."""

@@ -10,7 +10,7 @@ from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
 from studio.ui.text import sentence, tooltip
 from studio.ui.trace import wording
-from studio.workflow.advice import idle_settings, ignored_speeds
+from studio.workflow.advice import idle_settings, ignored_speeds, lost_to_jitter
 
 
 class ProblemList(QListWidget):
@@ -42,7 +42,8 @@ class ProblemList(QListWidget):
             self._add("●", wording.verdict(trace), theme.now().ink)
             for doubt in wording.doubts(trace):
                 self._add("⚠", doubt, theme.now().warning)
-        advice = () if trace else (*ignored_speeds(result, self._document.previous), *idle_settings(result))
+        ignored = ignored_speeds(result, self._document.previous)
+        advice = () if trace else (*ignored, *idle_settings(result), *lost_to_jitter(result))
         for warning in (*result.warnings, *advice):
             self._add("⚠", sentence(warning), theme.now().warning)
         for note in snapshot.history.state.notes:
