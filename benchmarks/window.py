@@ -1,5 +1,6 @@
 """The window, through its real widgets, painted offscreen at 1920 by 1080."""
 
+import compileall
 import gc
 import os
 import subprocess
@@ -16,6 +17,7 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+import studio
 from benchmarks.graphs import example_project, layered_project
 from benchmarks.harness import Comparison
 from studio.engine.edit.moves import OntoDevice, move
@@ -123,6 +125,7 @@ def _moved_and_evaluated(project, ops, target):
 
 def start_up():
     """From starting the process. The window must not wait for numba, whose cache starts empty here."""
+    compileall.compile_dir(studio.__path__[0], quiet=1)  # As pip does when it installs.
     with TemporaryDirectory() as cache:
         cold = _start(cache)
         warm = median(_start(cache)["example"] for _ in range(3))
@@ -174,7 +177,12 @@ def _seconds(*steps):
 
 def _start(cache):
     """When each word was first printed."""
-    environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen", "NUMBA_CACHE_DIR": cache}
+    environment = {
+        **os.environ,
+        "QT_QPA_PLATFORM": "offscreen",
+        "NUMBA_CACHE_DIR": cache,
+        "PARTITION_STUDIO_HOME": cache,
+    }
     command, started, seen = [sys.executable, "-c", _WATCHED_START], perf_counter(), {}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True

@@ -30,7 +30,7 @@ def export(
 
 def dump_partitions(result: Result, folder: Path) -> None:
     start_painting()
-    from studio.ui.partition_image import export_partition_image
+    from studio.ui.images.partition import export_partition_image
 
     exports.dump_partitions(result, folder, export_partition_image)
 

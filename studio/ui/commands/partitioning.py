@@ -22,7 +22,7 @@ from studio.ui.dialogs.partition import PartitionDialog
 from studio.ui.dialogs.strategy import StrategyDialog
 from studio.ui.document import Document
 from studio.ui.images.encoding import IMAGE_KINDS
-from studio.ui.partition_image import export_partition_image
+from studio.ui.images.partition import export_partition_image
 from studio.ui.selection import Selection
 from studio.workflow.exports import export_partition_dot
 from studio.workflow.opening import Opened
