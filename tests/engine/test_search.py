@@ -11,11 +11,13 @@ import pytest
 from studio.engine.edit.moves import OntoDevice, move
 from studio.engine.evaluate import evaluate
 from studio.engine.module_cuts import device_map_obstacles, split_spec_obstacles
+from studio.engine.partition.job import Job
 from studio.engine.partition.options import PartitionOptions
 from studio.engine.partition.strategies import partition
 from studio.engine.progress import Progress
 from studio.engine.search.annealing import MEMORY, anneal, judge, new_state
 from studio.engine.search.explorers import scored
+from studio.engine.search.incumbent import Incumbent
 from studio.engine.search.space import build_space
 from studio.engine.search.suggestions import suggest
 from studio.engine.search.units import free_units
@@ -206,3 +208,13 @@ def test_a_plain_pipeline_is_asked_for_even_where_glows_plan_mended_for_colocati
     builder.ops[0].colocation = builder.ops[2].colocation = "ends"
     outcome = search(make_project(builder.build(), assignment=[0, 1, 1]), contiguous=True)
     assert len(outcome.project.plan.partitions) == 1
+
+
+@pytest.mark.parametrize(("uneven_by", "pieces"), [(1.01, 2), (1.10, 32)])
+def test_many_pieces_are_kept_only_for_a_real_gain(uneven_by, pieces):
+    graph = chain([1e6 * uneven_by] * 16 + [1e6 * (2 - uneven_by)] * 16, size=0)
+    halves = make_project(graph, assignment=[0] * 16 + [1] * 16)
+    dealt = make_project(graph, assignment=range(32), devices=[[0], [1]] * 16)
+    incumbent = Incumbent(Job(halves, PartitionOptions()))
+    assert incumbent.offer(halves.plan).bottleneck_us > 1.009 * incumbent.offer(dealt.plan).bottleneck_us
+    assert len(incumbent.plan.partitions) == pieces

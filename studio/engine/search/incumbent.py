@@ -1,6 +1,7 @@
 """The best plan so far. Only a plan that the real placement and simulation have checked gets to be it."""
 
 from dataclasses import replace
+from math import log2
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from studio.model.result import Result
 
 PIECE_PRICE = 1e-4
 """The share of the objective that a further partition must gain to be worth having."""
+DOUBLING_PRICE, FEW_PER_DEVICE = 0.01, 4
+"""Likewise for each doubling beyond a few on a device. They multiply the latency, which a bottleneck does not show."""
 MEASURES: dict[Objective, str] = {"throughput": "bottleneck", "latency": "makespan"}
 
 
@@ -48,6 +51,12 @@ def _first_units(space: Space, device: Ints) -> Ints:
     return first
 
 
+def _price_of_pieces(plan: Plan, objective: Objective) -> float:
+    count, homes = len(plan.partitions), len({partition.devices for partition in plan.partitions})
+    doublings = log2(count / (FEW_PER_DEVICE * homes)) if count > FEW_PER_DEVICE * homes else 0.0
+    return PIECE_PRICE * count + DOUBLING_PRICE * doublings * (objective == "throughput")
+
+
 class Incumbent:
     def __init__(self, job: Job) -> None:
         # Saturation multiplies whatever is found, so plans are compared without it.
@@ -62,7 +71,7 @@ class Incumbent:
         job = self._job
         result = simulated(job, plan)
         value = measure(result, job.options.objective)
-        score = value * (1 + PIECE_PRICE * len(plan.partitions))
+        score = value * (1 + _price_of_pieces(plan, job.options.objective))
         if not result.problems:
             if is_known:
                 self._ceiling = min(self._ceiling, value)
