@@ -26,7 +26,9 @@ def unknown_times(graph: Graph, time_source: Ints) -> Iterator[str]:
 def peaks_over_capacity(
     graph: Graph, project: Project, buffers: Buffers, devices: Sequence[DeviceFigures]
 ) -> Iterator[str]:
-    for position, (device, figures) in enumerate(zip(project.cluster.devices, devices, strict=True)):
+    """The worst first."""
+    paired = enumerate(zip(project.cluster.devices, devices, strict=True))
+    for position, (device, figures) in sorted(paired, key=lambda each: each[1][0].memory - each[1][1].peak_bytes):
         if figures.memory_bytes <= device.memory < figures.peak_bytes:
             largest = alive_at(graph, buffers, position, figures.peak_at_us)[:3]
             named = listing(

@@ -42,6 +42,7 @@ class ProfileRecord(Record):
     graph: Any = None
     """Only where it was measured at other dimensions than the project's."""
     jitter: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    is_of_cpu: bool = False
 
 
 class _Head(Record):
@@ -109,7 +110,8 @@ def _profile(record: ProfileRecord, graph: Graph) -> Profile:
     if len(record.time_us) != len(graph) or measured.names != graph.names:
         raise InputError(f"the ops of '{record.name}' are not the graph's.")
     device = devices.device_from_record(record.device) if record.device else None
-    return Profile(record.name, measured, np.array(record.time_us, float), record.coverage, device, record.jitter)
+    time_us = np.array(record.time_us, float)
+    return Profile(record.name, measured, time_us, record.coverage, device, record.jitter, record.is_of_cpu)
 
 
 def _are_alike(one: Graph, other: Graph) -> bool:
@@ -125,6 +127,7 @@ def _profile_record(profile: Profile, graph: Graph) -> ProfileRecord:
         devices.device_to_record(profile.device) if profile.device else None,
         None if _are_alike(profile.graph, graph) else parse_json(b"".join(graph_columns.pieces(profile.graph))),
         profile.jitter,
+        profile.is_of_cpu,
     )
 
 

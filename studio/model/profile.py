@@ -29,6 +29,8 @@ class Profile:
     """The device type that it is tied to. An untied profile holds as it is on every device."""
     jitter: float = 0.0
     """How much one run's time differs from the next one's, as a relative standard deviation. Zero if unknown."""
+    is_of_cpu: bool = False
+    """The file says that all ran on a CPU."""
 
     def __post_init__(self) -> None:
         freeze(self.time_us)

@@ -17,6 +17,7 @@ from studio.model.result import Result
 from studio.model.timeline import TimeSource
 from studio.model.units import rounded
 
+_GPU_BACKENDS = ("CUDA", "ROCm")
 _NOTABLE_LOSS = 0.02
 _MISSPELT_CLOSENESS = 0.75
 """Two letters of four that are swapped are just this close."""
@@ -31,10 +32,25 @@ def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
 
 def warnings_of(result: Result) -> list[str]:
     """What a report with no window warns of."""
-    return [*result.warnings, *idle_settings(result), *lost_to_jitter(result)]
+    return [*result.warnings, *idle_settings(result), *doubts_about_profile(result)]
 
 
-def lost_to_jitter(result: Result) -> Iterator[str]:
+def doubts_about_profile(result: Result) -> list[str]:
+    return [*_cpu_times_on_gpus(result), *_lost_to_jitter(result)]
+
+
+def _cpu_times_on_gpus(result: Result) -> Iterator[str]:
+    project, profile = result.project, result.project.profile
+    if profile and profile.is_of_cpu and not profile.device and project.settings.times != "estimated":
+        working = (each for each, its in zip(project.cluster.devices, result.devices, strict=True) if its.compute_us)
+        if gpu := next((each for each in working if each.backend in _GPU_BACKENDS), None):
+            yield (
+                f"These are a CPU's times, not those of {gpu.name}. To scale them, name that CPU under Settings › "
+                "Measured on, or with --profile-device."
+            )
+
+
+def _lost_to_jitter(result: Result) -> Iterator[str]:
     profile, rate = result.project.profile, throughput_with_jitter(result)
     if profile and rate < (1 - _NOTABLE_LOSS) * result.throughput:
         yield (

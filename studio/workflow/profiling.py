@@ -65,4 +65,5 @@ def _mean(profiles: Sequence[Profile]) -> Profile:
     mean = np.divide(np.nansum(times, axis=0), counts, out=np.full(len(counts), np.nan), where=counts > 0)
     name = listing((profile.name for profile in profiles), most=2)
     coverage, jitter = fmean(each.coverage for each in profiles), fmean(each.jitter for each in profiles)
-    return Profile(name, profiles[0].graph, mean, coverage, jitter=jitter)
+    is_of_cpu = all(each.is_of_cpu for each in profiles)
+    return Profile(name, profiles[0].graph, mean, coverage, jitter=jitter, is_of_cpu=is_of_cpu)

@@ -62,3 +62,12 @@ def test_it_is_saved(tmp_path):
     project = two_stages((1000, 1000))
     project_file.save(replace(project, profile=replace(project.profile, jitter=0.25)), tmp_path / "kept.studio")
     assert project_file.read(read_file(tmp_path / "kept.studio"), []).profile.jitter == 0.25
+
+
+@pytest.mark.parametrize(("backend", "is_of_cpu", "count"), [("CUDA", True, 1), ("CUDA", False, 0), ("CPU", True, 0)])
+def test_a_cpus_times_on_a_gpu_are_warned_of_after_saving_too(tmp_path, backend, is_of_cpu, count):
+    graph = chain([None])
+    profile = Profile("runs", graph, np.array([5.0]), is_of_cpu=is_of_cpu)
+    project_file.save(make_project(graph, make_cluster(1, backend=backend), profile=profile), tmp_path / "kept.studio")
+    warnings = warnings_of(evaluate(project_file.read(read_file(tmp_path / "kept.studio"), [])))
+    assert sum("a CPU's times" in warning for warning in warnings) == count

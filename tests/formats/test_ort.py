@@ -258,3 +258,13 @@ def test_an_event_without_a_valid_time_is_left_out(bad):
 def test_the_runs_give_the_jitter():
     runs = [pair_run(first, second=100) for first in (5000, *[90, 110] * 4)]
     assert place(file_of(written(runs)), PAIR).jitter == pytest.approx(20 / 200 * np.sqrt(np.pi) / 2)
+
+
+def test_a_quantised_twins_profile_is_refused():
+    floats = model_from("g (float[4,4] x) => (float[4,4] y) { [product] y = MatMul(x, x) }")
+    integers = model_from("g (uint8[4,4] x) => (int32[4,4] y) { [product] y = MatMulInteger(x, x) }")
+    of_floats, of_integers = (file_of(written([[("product", kind, 5, 16)]])) for kind in ("MatMul", "MatMulInteger"))
+    assert times(place(of_floats, floats)) == times(place(of_integers, integers)) == {"product": 5}
+    for file, model in ((of_floats, integers), (of_integers, floats)):
+        with pytest.raises(InputError, match=r"does not match.*quantised"):
+            place(file, model)

@@ -4,9 +4,13 @@ import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QWidget
 
+from studio.model.builder import Op, Tensor
+from studio.model.graph import Role
 from studio.ui import theme
+from studio.ui.panels.problems import ProblemList
 from studio.ui.trace.names import brief_name
 from studio.workflow.examples import EXAMPLES
+from tests.support.builders import make_cluster, make_graph, make_project
 from tests.support.kineto import Job, write_job
 from tests.ui import driver
 
@@ -20,6 +24,7 @@ def test_every_widget_follows_a_change_of_theme(window, qapp):
 
 
 def test_tab_goes_round_the_window_from_left_to_right_and_shows_where_it_is(window):
+    driver.wait_until(window.readiness.isEnabled)
     window.tree.setFocus()
     reached = []
     while not reached or reached[-1] is not window.tree:
@@ -83,3 +88,11 @@ def test_all_of_many_ranks_are_in_sight_with_the_straggler_unfolded(empty_window
 )
 def test_a_kernels_brief_name_keeps_what_it_computes(name, brief):
     assert brief_name(name) == brief
+
+
+@pytest.mark.parametrize(("memory", "line"), [(1500, "its peak memory does not fit d0."), (9000, "plan is valid.")])
+def test_a_valid_plan_does_not_read_as_fitting_when_its_peak_is_too_high(window, memory, line):
+    tensors = [Tensor("x", size=1, role=Role.INPUT), Tensor("wide", size=2000), Tensor("y", size=1, role=Role.OUTPUT)]
+    ops = [Op("up", "Relu", ["x"], ["wide"], time_us=1), Op("down", "Relu", ["wide"], ["y"], time_us=1)]
+    driver.open_project(window, make_project(make_graph(ops, tensors), make_cluster(1, memory=memory)))
+    assert window.findChild(ProblemList).item(0).text().endswith(line)

@@ -1,5 +1,6 @@
 """A profile as read from its file, before it meets a graph."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from studio.formats.ort.conditions import Conditions
 from studio.formats.ort.events import Kernel
 from studio.formats.ort.fusions import ATTENTIONS
 from studio.formats.ort.matching import Matching
-from studio.formats.ort.runs import Run
+from studio.formats.ort.runs import Run, ran_on_cpu
 from studio.model import kinds
 from studio.model.arrays import NONE, Floats
 from studio.model.errors import InputError, listing
@@ -21,6 +22,8 @@ GOOD_COVERAGE = 0.95
 LEAST_COVERAGE = 0.5
 """Below this, a profile is taken to be of another model."""
 MOST_UNMEASURED_FLOPS = 0.05
+
+_QUANTISED = re.compile(r"Integer|[Qq]uantize|^Q[A-Z]|NBits|Bnb4")
 
 _Slot = tuple[str, str, int]
 """A node's name and kind, and how many like it ran before it."""
@@ -47,6 +50,7 @@ class Recording:
     def place(self, graph: Graph, notes: list[str]) -> Profile:
         """`graph` has the dimensions that were measured."""
         kernels, durations = self._table()
+        _check_quantisation(graph, kernels)
         matching = Matching(graph, kernels, self.conditions.optimised)
         samples: dict[int, Floats] = {}
         for op, row in zip(matching.ops, durations, strict=True):
@@ -65,7 +69,8 @@ class Recording:
             _note_unmeasured(graph, list(times), notes)
         time_us = np.zeros(len(graph))
         time_us[list(times)] = list(times.values())
-        return Profile(self.name, graph, time_us, coverage, jitter=jitter_of(durations.sum(axis=0).tolist()))
+        jitter = jitter_of(durations.sum(axis=0).tolist())
+        return Profile(self.name, graph, time_us, coverage, jitter=jitter, is_of_cpu=ran_on_cpu(self.runs[-1]))
 
     def _table(self) -> tuple[list[Kernel], Floats]:
         """The kernels in the order of the last run, and their durations by kernel and run, less the profiler's own."""
@@ -92,6 +97,22 @@ def _mismatch(graph: Graph, matching: Matching, kernels: list[Kernel]) -> InputE
     return InputError(
         f"the profile does not match the graph '{graph.name}': no op has the name, kind and shape of "
         f"{_quoted(misfits)}. Choose a profile of this very model, measured at the same input sizes."
+    )
+
+
+def _check_quantisation(graph: Graph, kernels: list[Kernel]) -> None:
+    """A model and its quantised twin have the same names and shapes, but not the same times."""
+    ours = {kind for kind in graph.kinds.names if _QUANTISED.search(kind)}
+    theirs = {kernel.kind for kernel in kernels if _QUANTISED.search(kernel.kind)}
+    # The runtime may fold conversions away, and may bring the nodes of a branch out.
+    if not theirs and (products := ours & (kinds.MATRIX_PRODUCTS | kinds.CONVOLUTIONS)):
+        cause = f"the graph is quantised, with {min(products)}, and nothing in the profile is"
+    elif theirs and not ours and "If" not in graph.kinds.names:
+        cause = f"the profile is of a quantised model, with {min(theirs)}, and the graph is not"
+    else:
+        return
+    raise InputError(
+        f"the profile does not match the graph '{graph.name}': {cause}. Choose a profile of this very model."
     )
 
 

@@ -43,6 +43,10 @@ def whole_runs(events: list[Event], notes: list[str]) -> list[Run]:
     return alike
 
 
+def ran_on_cpu(run: Run) -> bool:
+    return {step.kernel.provider.removesuffix("ExecutionProvider") for step in run} <= _HOST_PROVIDERS - {""}
+
+
 def _split(events: list[Event]) -> list[list[Event]]:
     """Runs from several threads may overlap, so a node goes to a run of its own thread if that thread has any."""
     events = sorted(events, key=lambda event: (event.start_us, -event.duration_us))

@@ -4,13 +4,15 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem
 
+from studio.model.errors import listing
+from studio.model.result import Result
 from studio.ui import theme
 from studio.ui.document import Document
 from studio.ui.panels.when_shown import WhenShown
 from studio.ui.selection import Selection
 from studio.ui.text import sentence, tooltip
 from studio.ui.trace import wording
-from studio.workflow.advice import idle_settings, ignored_speeds, lost_to_jitter
+from studio.workflow.advice import doubts_about_profile, idle_settings, ignored_speeds
 
 
 class ProblemList(QListWidget):
@@ -36,18 +38,27 @@ class ProblemList(QListWidget):
         for problem in snapshot.problems:
             self._add("✕", problem.message, theme.now().bad)
         if not snapshot.problems and not snapshot.chart.trace:
-            self._add("✓", f"The plan {'would be' if self._document.preview else 'is'} valid.", theme.now().good)
+            self._add_valid(snapshot.result)
         result, trace = snapshot.result, snapshot.chart.trace
         if trace:
             self._add("●", wording.verdict(trace), theme.now().ink)
             for doubt in wording.doubts(trace):
                 self._add("⚠", doubt, theme.now().warning)
         ignored = ignored_speeds(result, self._document.previous)
-        advice = () if trace else (*ignored, *idle_settings(result), *lost_to_jitter(result))
+        advice = () if trace else (*ignored, *idle_settings(result), *doubts_about_profile(result))
         for warning in (*result.warnings, *advice):
             self._add("⚠", sentence(warning), theme.now().warning)
         for note in snapshot.history.state.notes:
             self._add("·", sentence(note), theme.now().muted)
+
+    def _add_valid(self, result: Result) -> None:
+        """Validity leaves out the tensors in between, so it must not read as "it fits" when they do not."""
+        valid = f"The plan {'would be' if self._document.preview else 'is'} valid"
+        devices = zip(result.project.cluster.devices, result.devices, strict=True)
+        if full := [device.name for device, figures in devices if figures.peak_bytes > device.memory]:
+            self._add("⚠", f"{valid}, but its peak memory does not fit {listing(full, most=3)}.", theme.now().bad)
+        else:
+            self._add("✓", f"{valid}.", theme.now().good)
 
     def _add(self, mark: str, text: str, color: QColor) -> None:
         item = QListWidgetItem(f"{mark} {text}", self)
