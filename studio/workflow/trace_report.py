@@ -57,6 +57,7 @@ def as_json(result: Result, buckets: BucketSweep | None) -> dict[str, Any]:
         "critical_path_shares": found.path_shares,
         "delay_share": found.delay_share,
         "straggler": asdict(found.straggler) if found.straggler else None,
+        "lead_in": asdict(found.lead_in) if found.lead_in else None,
         "link_bandwidth": recorded_bandwidth(project.graph),
         "ranks": [
             {"rank": rank, "waiting_us": waiting, "idle_us": idle}
@@ -95,6 +96,10 @@ def diagnosis_rows(found: Diagnosis) -> list[tuple[str, str]]:
         ("Bound by", f"{found.bound}; the critical path is {shares}"),
         ("Delays", f"{found.delay_share:.1%} of the critical path is stalls or late starts that nothing explains"),
     ]
+    if lead := found.lead_in:
+        rows.append(
+            ("Lead-in", f"{TIME.format(lead.time_us)} before that path, until rank {lead.rank} begins the step")
+        )
     if late := found.straggler:
         reason = f"last at {late.last_in} of {counted(late.collectives, 'collective')}"
         rows.append(("Straggler", f"rank {late.rank}: {reason}, holding the others for {TIME.format(late.cost_us)}"))

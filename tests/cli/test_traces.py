@@ -5,7 +5,7 @@ from pytest import approx
 
 from studio.cli import main
 from studio.engine.evaluate import evaluate
-from tests.support.kineto import Job, opened, true_span_us, write_job
+from tests.support.kineto import Job, documents, opened, true_span_us, write_job
 
 
 @pytest.fixture
@@ -91,3 +91,15 @@ def test_a_partition_s_time_is_its_compute_without_the_collectives(run):
     result = evaluate(opened("template:moe,layers=2").project)
     assert result.source_time_us.sum() == approx(report["devices"][0]["compute_us"])
     assert result.source_comm_us.sum() == approx(report["devices"][0]["comm_us"])
+
+
+def test_a_rank_that_enters_the_step_late_is_a_lead_in(run, tmp_path):
+    job = Job(slow_rank=1, host_us=300, slowness=2)
+    write_job(tmp_path / "late", job)
+    early, late = (document["traceEvents"] for document in documents(job))
+    kernels = [event["ts"] for event in early if event["cat"] == "kernel"]
+    step_left = next(event["ts"] + event["dur"] for event in late if event["name"] == "cudaDeviceSynchronize")
+    lead_in = json.loads(run("run late --step 11 --json").out)["trace"]["lead_in"]
+    assert lead_in == {"rank": 1, "time_us": approx(step_left - kernels[len(kernels) // 2])}
+    assert "until rank 1 begins the step" in run("run late --step 11").out
+    assert json.loads(run("run late --step 10 --json").out)["trace"]["lead_in"] is None

@@ -25,6 +25,7 @@ _PARTS = {
     "communication": (Part.COLLECTIVE, Part.TRANSFER),
     "delay": (Part.DELAY,),
 }
+NOTABLE_LEAD_IN_SHARE = 0.02
 STRAGGLER_LEAST_SHARE = 0.01
 """A rank that keeps the others waiting for less of the span than this is not worth naming."""
 
@@ -39,6 +40,14 @@ class Straggler:
 
 
 @dataclass(frozen=True)
+class LeadIn:
+    """The critical path begins this long after the first device event, since its rank was still in an earlier step."""
+
+    rank: int
+    time_us: float
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """Of the project's step, before any what-if."""
 
@@ -50,6 +59,7 @@ class Diagnosis:
     straggler: Straggler | None
     ranks: tuple[int, ...]
     world_size: int
+    lead_in: LeadIn | None
 
     @property
     def error(self) -> float:
@@ -82,6 +92,7 @@ def diagnose(project: Project, replayed: Result | None = None) -> Diagnosis:
         _straggler(replayed, recording.ranks),
         recording.ranks,
         recording.world_size,
+        _lead_in(replayed, recording.ranks),
     )
 
 
@@ -89,6 +100,17 @@ def path_shares(timeline: Timeline) -> dict[str, float]:
     """What the chain that ends the device's work is made of, as shares of the part that lies in the device span."""
     path = CriticalPath.of(Causes(timeline, timeline.waited_for))
     return {name: path.share(*parts) for name, parts in _PARTS.items()}
+
+
+def _lead_in(result: Result, ranks: tuple[int, ...]) -> LeadIn | None:
+    if result.project.settings.step is None:
+        return None
+    path = CriticalPath.of(Causes(result.timeline, result.timeline.waited_for))
+    time_us = result.makespan_us - path.length_us
+    if not len(path.tasks) or time_us <= NOTABLE_LEAD_IN_SHARE * result.makespan_us:
+        return None
+    device = int(result.timeline.tasks.device[path.tasks[0]])
+    return LeadIn(ranks[device], time_us) if device < len(ranks) else None
 
 
 def _straggler(result: Result, ranks: tuple[int, ...]) -> Straggler | None:

@@ -25,7 +25,7 @@ def readings(findings: Findings) -> tuple[Reading, ...]:
         ),
         Reading(
             "Bound by",
-            "What most of the replay's critical path is made of: host work, compute or communication.",
+            "What most of the critical path is made of, with any what-ifs: host work, compute or communication.",
             findings.bound.replace("communication", "comm").capitalize(),
             (f"{findings.path_shares[findings.bound]:.0%} of the path", theme.now().muted),
         ),
@@ -54,9 +54,16 @@ def verdict(findings: Findings) -> str:
         for name, share in sorted(findings.path_shares.items(), key=lambda each: -each[1])
         if share >= 0.005
     )
-    parts = [f"The critical path is {shares}." if shares else "Nothing takes any time."]
+    is_what_if = findings.what_if_us is not None
+    lead = "With the what-ifs, the" if is_what_if else "The"
+    parts = [f"{lead} critical path is {shares}." if shares else "Nothing takes any time."]
+    if found and found.lead_in and not is_what_if:
+        parts.append(
+            f"It begins {TIME.format(found.lead_in.time_us)} in, when rank {found.lead_in.rank} starts the step."
+        )
     if found and (late := found.straggler):
-        parts.append(f"Rank {late.rank} is the straggler: the others wait {TIME.format(late.cost_us)} for it.")
+        rank = f"{'Without them, rank' if is_what_if else 'Rank'} {late.rank}"
+        parts.append(f"{rank} is the straggler: the others wait {TIME.format(late.cost_us)} for it.")
     elif found and len(found.ranks) > 1:
         parts.append("No rank stands out as a straggler.")
     return " ".join(parts)
