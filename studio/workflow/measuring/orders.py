@@ -1,5 +1,6 @@
 """What passes between the measuring process and its parent."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from studio.model.errors import InputError
 from studio.model.source import Source
 from studio.workflow.measuring.options import MeasureOptions
 
-INSTALL_HINT = "install the extra partition-studio[measure], or: pip install onnxruntime"
+INSTALL_HINT = f"install the extra partition-studio[measure], or: {sys.executable} -m pip install onnxruntime"
 
 
 @dataclass(frozen=True)
