@@ -115,7 +115,6 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
     derived = Selection(ops).mask(len(graph))[result.origin]
     sources = [TimeSource(source).name.lower() for source, _ in _commonest(result.op_time_source[derived])]
     partitions = np.flatnonzero(np.bincount(result.source_partition[ops])).tolist()
-    kinds = _commonest(graph.kinds.codes[ops])
     facts = [
         ("Time", f"{TIME.format(time)}, {time / total if total else 0:.1%} of all"),
         *([("Collectives", TIME.format(beside))] if (beside := result.source_comm_us[ops].sum()) else []),
@@ -128,10 +127,20 @@ def of_ops(result: Result, ops: Ints) -> Sheet:
         return describe(graph, ops), [("Kind", graph.kinds[int(ops[0])]), *facts]
     facts.append(("Weights", SIZE.format(weight_bytes_read(result.graph, derived))))
     facts.append(("Work", WORK.format(float(np.nansum(result.graph.flops[derived])))))
-    facts.append(("Ops", f"{len(ops):,}: " + listing((f"{n} {graph.kinds.names[kind]}" for kind, n in kinds), most=4)))
+    facts.append(("Ops", _kinds_by_time(result, ops)))
     if pinned := int(plan.pinned[ops].sum()):
         facts.append(("Pinned", counted(pinned, "op")))
     return describe(graph, ops), facts
+
+
+def _kinds_by_time(result: Result, ops: Ints) -> str:
+    """Constant ops are counted apart, as the views neither show nor count them."""
+    graph = result.project.graph
+    live = ops if graph.constant[ops].all() else ops[~graph.constant[ops]]
+    time_us = np.bincount(graph.kinds.codes[live], result.source_time_us[live])
+    kinds = sorted(_commonest(graph.kinds.codes[live]), key=lambda each: -time_us[each[0]])
+    named = listing((f"{count:,} {graph.kinds.names[kind]}" for kind, count in kinds), most=4)
+    return f"{len(live):,}: {named}" + f"; and {len(ops) - len(live):,} constant" * (len(live) < len(ops))
 
 
 def _commonest(codes: Ints) -> list[tuple[int, int]]:

@@ -40,38 +40,38 @@ class Files(QObject):
     def __init__(self, document: Document, window: QWidget) -> None:
         super().__init__(window)
         self._document, self._window = document, window
-        self._folder = Path.cwd()
+        self.folder = Path.cwd()
         self._example_cluster: object = None
         self.progress: Progress | None = None
         self._arriving: tuple[Project, list[str]] | None = None
         document.opened.connect(self._report_use)
 
     def choose_and_open(self, title: str = "Open a model, traces, a project, a profile, devices or a plan") -> None:
-        files_to_open(self._window, title, self._folder, self.open_paths)
+        files_to_open(self._window, title, self.folder, self.open_paths)
 
     def choose_curves(self, collective: str | None = None) -> None:
         """Without a `collective`, the files have to tell."""
 
         def chosen(paths: list[str]) -> None:
-            self._folder = Path(paths[0]).parent
+            self.folder = Path(paths[0]).parent
             self.open(
                 Request(curves=[(collective, path) for path in paths]) if collective else Request(files=paths),
                 for_curves=True,
             )
 
-        files_to_open(self._window, "Add measured times of collectives", self._folder, chosen)
+        files_to_open(self._window, "Add measured times of collectives", self.folder, chosen)
 
     def choose_trace_for_curves(self) -> None:
         """Every collective that the trace has sizes and times for."""
 
         def chosen(paths: list[str]) -> None:
-            self._folder = Path(paths[0]).parent
+            self.folder = Path(paths[0]).parent
             self.open(Request(files=paths), for_curves=True)
 
-        files_to_open(self._window, "Take the times of collectives from a trace", self._folder, chosen)
+        files_to_open(self._window, "Take the times of collectives from a trace", self.folder, chosen)
 
     def open_paths(self, paths: list[str]) -> None:
-        self._folder = Path(paths[0]).parent
+        self.folder = Path(paths[0]).parent
         self.open(Request(files=paths))
 
     def open(self, request: Request, for_curves: bool = False) -> None:
@@ -148,11 +148,11 @@ class Files(QObject):
     def save_as(self, then: Callable[[], None] = lambda: None) -> None:
         kinds = {".studio": "Partition Studio project"}
         file_to_write(
-            self._window, "Save the project", self._folder / self._stem(), kinds, lambda path: self._save_to(path, then)
+            self._window, "Save the project", self.folder / self._stem(), kinds, lambda path: self._save_to(path, then)
         )
 
     def export(self, title: str, kinds: dict[str, str], write: Write) -> None:
-        file_to_write(self._window, title, self._folder / self._stem(), kinds, partial(self.export_to, write=write))
+        file_to_write(self._window, title, self.folder / self._stem(), kinds, partial(self.export_to, write=write))
 
     def export_to(self, path: Path, write: Write) -> None:
         def work(snapshot: Snapshot | None) -> list[str]:
@@ -161,7 +161,7 @@ class Files(QObject):
             return notes
 
         def done(notes: list[str]) -> None:
-            self._folder = path.parent
+            self.folder = path.parent
             self.told.emit(f"Exported {path}")
             if notes:
                 self.warned.emit(f"Exported {path.name}. Note: {' '.join(notes)}")
@@ -228,7 +228,7 @@ class Files(QObject):
             return _required(snapshot).project
 
         def done(project: Project) -> None:
-            self._folder = path.parent
+            self.folder = path.parent
             self._document.mark_saved(project, path)
             self.told.emit(f"Saved {path}")
             self.used.emit([str(path)])

@@ -113,7 +113,10 @@ def _wanted(result: Result, reason: Reason) -> str:
         return f"{wanted}, sent from {maker}{' by way of the host' * is_relayed}"
     waiter = reason.task if reason.through == NONE else reason.through
     elsewhere = f" on {task_place(result, cause)}" if tasks.device[cause] != tasks.device[waiter] else ""
-    return f"{wanted} from {task_title(result, cause)}{elsewhere}"
+    maker = task_title(result, cause)
+    if maker == tensors.names[reason.tensor]:  # Many graphs name a result after its op.
+        maker = f"that {result.graph.kinds[int(tasks.op[cause])]}"
+    return f"{wanted} from {maker}{elsewhere}"
 
 
 def _slot(result: Result, stream: int) -> str:

@@ -191,7 +191,10 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
         if gathered.cluster:
             project = _on_cluster(project, gathered.cluster)
             if project.plan is not stored.plan and not (strategy or gathered.plan):
-                notes.append("the plan used devices that the new cluster lacks, so its partitions were given new ones.")
+                notes.append(
+                    "the plan used devices that the new cluster lacks, so its partitions were given new ones, by "
+                    "memory alone. Partition again to balance them."
+                )
         project = replace(project, settings=replace(project.settings, **request.settings))
     if project.recording or (gathered.bundle and gathered.bundle.ranks):
         with at(gathered.model.path if gathered.model else project.graph.name):

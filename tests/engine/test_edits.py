@@ -65,6 +65,12 @@ def test_duplicates_are_numbered_on_and_partitions_keep_their_devices(three):
     assert [figures.devices for figures in evaluate(moved).placement.partitions] == [(1,), (3,), (4,)]
 
 
+def test_a_duplicate_keeps_a_number_that_names_the_model(three):
+    renamed = devices.change_device(three, replace(three.cluster.devices[0], name="t4"))
+    grown = devices.add_devices(renamed, renamed.cluster.devices[0], after=0)
+    assert [device.name for device in grown.cluster.devices[:2]] == ["t4", "t4-0"]
+
+
 def test_removing_a_device_needs_a_place_for_its_partitions(three):
     linked = replace(three, cluster=replace(three.cluster, overrides=((100, 99, Link(1.0)),)))
     with pytest.raises(InputError, match="p1 would have no device"):

@@ -134,9 +134,9 @@ def test_an_op_of_no_duration_is_passed_over_and_named():
     ops = [timed("a"), timed("view", "a", 0.0), timed("b", "view"), timed("c"), timed("sum", "c", 30.0, "AllReduce")]
     ops += [timed("flat", "sum", 0.0), timed("d")]
     found = explained(one_rank(ops, [Tensor("a", size=2048), Tensor("sum", size=4)], order="source"))
-    assert told(found, "b") == (Why.INPUT, "Through view, it needs a (2 KiB) from a.")
+    assert told(found, "b") == (Why.INPUT, "Through view, it needs a (2 KiB) from that Relu.")
     assert told(found, "c") == (Why.STREAM, "Its compute stream is busy with b.")
-    assert told(found, "d") == (Why.INPUT, "It is queued behind flat, which needs sum (4 B) from sum.")
+    assert told(found, "d") == (Why.INPUT, "It is queued behind flat, which needs sum (4 B) from that AllReduce.")
     assert found.idle[0].spent_us == {Part.COLLECTIVE: 30}
 
 

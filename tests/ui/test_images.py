@@ -8,6 +8,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
+from PySide6.QtTest import QTest
 
 from studio.engine.evaluate import evaluate
 from studio.model.errors import InputError
@@ -194,7 +195,14 @@ def test_an_image_has_the_folds_the_path_and_the_arrows_that_are_on_show(window,
     driver.trigger(window, "Explain", "Critical Path")
     window.timeline.show_lanes(Lanes())
     driver.click(window, driver.bar(window, "node_linear", RowKind.OPS))
-    driver.wait_idle(window)
+    driver.settle(window)
     marked = export(window, "Export Timeline", tmp_path / "marked.svg")
     assert {"node_linear", "critical path"} <= svg_texts(marked)
     assert curves(marked) > curves(plain)
+
+
+def test_enter_in_the_dialog_saves(window, tmp_path):
+    driver.trigger(window, "File", "Export Timeline")
+    QTest.keyClick(previewed(window), Qt.Key.Key_Return)
+    driver.choose_file(window, tmp_path / "t.svg")
+    assert svg_texts(tmp_path / "t.svg") >= LEGEND_AND_AXIS

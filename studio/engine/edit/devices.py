@@ -30,12 +30,22 @@ def change_device(project: Project, changed: Device) -> Project:
 def add_devices(project: Project, model: Device, count: int = 1, after: int | None = None) -> Project:
     """Copies of `model`, numbered on from those of its name, after that position or else at the end."""
     devices = list(project.cluster.devices)
-    family = re.sub(r"(?<=\d)-\d+$|(?<=[^\W\d])\d{1,2}$", "", model.name) if after is not None else model.name
     taken = {device.name for device in devices}
+    family = model.name if after is None else _without_counter(model.name, taken)
     names = (name for number in itertools.count() if (name := numbered(family, number)) not in taken)
     first_id, at = max(device.id for device in devices) + 1, len(devices) if after is None else after + 1
     devices[at:at] = [replace(model, id=first_id + n, name=next(names)) for n in range(count)]
     return _with_devices(project, devices)
+
+
+def _without_counter(name: str, taken: Collection[str]) -> str:
+    """The 4 of `gpu4` counts devices only if others of that name are there; that of a lone `t4` names a model."""
+    if counted := re.fullmatch(r"(.*\d)-\d+", name):
+        return counted[1]
+    if counted := re.fullmatch(r"(.*[^\W\d])(\d{1,2})", name):
+        has_kin = any(other != name and re.fullmatch(rf"{re.escape(counted[1])}\d+", other) for other in taken)
+        return counted[1] if has_kin or int(counted[2]) <= 1 else name
+    return name
 
 
 def reorder_device(project: Project, device_id: int, by: int) -> Project:

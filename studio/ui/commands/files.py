@@ -76,12 +76,10 @@ def _new(window: "MainWindow") -> None:
 
 
 def _open_folder(window: "MainWindow") -> None:
-    folder_to_use(
-        window, "Open a folder of traces, or of ONNX pieces", lambda folder: window.files.open_paths([str(folder)])
-    )
+    files, title = window.files, "Open a folder of traces, or of ONNX pieces"
+    folder_to_use(window, title, files.folder, lambda folder: files.open_paths([str(folder)]))
 
 
 def _export_pieces(window: "MainWindow") -> None:
-    folder_to_use(
-        window, "Folder for the pieces and their manifest", partial(window.files.export_to, write=export_pieces)
-    )
+    files, title = window.files, "Choose or create a folder for the pieces and their manifest"
+    folder_to_use(window, title, files.folder, partial(files.export_to, write=export_pieces))

@@ -65,5 +65,5 @@ def _measure(window: "MainWindow") -> None:
 
 def _save(window: "MainWindow") -> None:
     if last := window.status.measuring.last:
-        kinds = {".profile.json": "ONNX Runtime profile"}
+        kinds = {".profile.json": "ONNX Runtime profile", ".json": "JSON"}
         window.files.export("Save the measured profile", kinds, lambda _, path, __: write_file(path, last.content))

@@ -22,7 +22,7 @@ from studio.ui.timeline.painter import TimelinePainter
 if TYPE_CHECKING:
     from studio.ui.timeline.view import TimelineView
 
-REACH_PIXELS = 4
+REACH_PIXELS = 6
 START_PIXELS = 2
 MOST_TICKS = 200
 
@@ -137,4 +137,4 @@ def _draw_stops(lanes: TimelinePainter, strip: Strip, times_us: Floats) -> None:
     places = np.unique(scale.x(times_us[(scale.start <= times_us) & (times_us <= scale.end)]).astype(int)) + 0.5
     if len(places) <= MOST_TICKS:
         lanes.painter.setPen(QPen(theme.now().ink, 1))
-        lanes.painter.drawLines([QLineF(x, row.top() - 2, x, row.top() + 4) for x in places.tolist()])
+        lanes.painter.drawLines([QLineF(x, row.top() - 2, x, row.top() + 8) for x in places.tolist()])

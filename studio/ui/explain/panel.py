@@ -147,7 +147,7 @@ def _chain(result: Result, focus: Focus) -> list[Entry]:
     for link in focus.links:
         task, is_current = link.reason.task, link.position == focus.position
         start = TIME.format(result.timeline.start[task])
-        figure = f"{task_place(result, task)}, {start}" if is_current else start
+        figure = f"{task_place(result, task)} at {start}" if is_current else f"at {start}"
         entries.append(Entry(task, in_words(result, link.reason), task_title(result, task), figure, is_current))
         if link.folded:
             entries.append(Entry(link.reason.cause, folded_text(link)))

@@ -12,7 +12,7 @@ from studio.ui.timeline.bars import Bars, visible_bars
 from studio.ui.timeline.layout import RULER_HEIGHT
 from studio.ui.timeline.painter import TimelinePainter
 
-_VEIL = 0.72
+_VEIL = 0.58
 
 
 def paint_path(lanes: TimelinePainter, path: CriticalPath) -> None:

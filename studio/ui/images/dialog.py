@@ -62,7 +62,6 @@ class ImageDialog(QDialog):
         buttons.button(QDialogButtonBox.StandardButton.Cancel).setIcon(QIcon())
         self.save = buttons.addButton("&Save…", QDialogButtonBox.ButtonRole.ActionRole)
         self.copy = buttons.addButton("&Copy", QDialogButtonBox.ButtonRole.ActionRole)
-        self.save.setDefault(True)
         form.setFixedWidth(250)
         self.status.setMinimumHeight(2 * self.status.fontMetrics().lineSpacing())
         grid = QGridLayout(self)
@@ -70,6 +69,7 @@ class ImageDialog(QDialog):
         grid.addWidget(self.preview, 0, 1, 1, 2)
         grid.addWidget(self.status, 1, 1)
         grid.addWidget(buttons, 1, 2)
+        self.save.setDefault(True)  # Only now are the buttons the dialog's.
         grid.setColumnStretch(1, 1)
         grid.setRowStretch(0, 1)
         self.resize(min(parent.width() - 80, 1200), min(parent.height() - 80, 620))

@@ -32,7 +32,7 @@ from studio.ui.panels.when_shown import WhenShown
 from studio.ui.text import plain_label, sentence, tooltip
 
 POLL_MS = 100
-WIDEST_FORM, NARROWEST_FIELD = 250, 96
+WIDEST_FORM, NARROWEST_FIELD = 250, 88
 _TRAINING = ("train", "pipeline", "recompute", "data_parallel", "optimizer", "sharded_optimizer")
 _ORDERING = ("order", "bucket", "bucket_rule", "slowdown", "delay_all_to_alls")
 
@@ -84,7 +84,6 @@ class SchedulePanel(QScrollArea):
         for title, form in (("Step", self._step_form), ("Order", self._order_form), ("Overlap", self._options_form)):
             holder = QWidget()
             holder.setMaximumWidth(WIDEST_FORM)
-            holder.setMinimumWidth(NARROWEST_FIELD + 78)
             holder.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
             column = QVBoxLayout(holder)
             column.setContentsMargins(0, 4, 0, 0)
@@ -92,6 +91,7 @@ class SchedulePanel(QScrollArea):
             column.addLayout(form)
             column.addStretch()
             columns.addWidget(holder, 3)
+            holder.setMinimumWidth(column.minimumSize().width())
         answers = QVBoxLayout()
         answers.setSpacing(3)
         for title, button, view in (("Ablation", self.compare, self.ablation), ("Recipe", self.clear, self.recipe)):

@@ -23,7 +23,10 @@ def previous_end(lanes: TimelinePainter, makespan: float, words: str = "ended he
         line = lanes.upright(makespan, top, lanes.area.bottom())
         lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
-        _tag(lanes.painter, f"{words}: {TIME.format(makespan)}", line.x1() - 2, top + 2, theme.now().muted)
+        text = f"{words}: {TIME.format(makespan)}"
+        width = width_of(text, 10) + 8
+        right = line.x1() - 2 if line.x1() - width >= scale.left else line.x1() + width
+        _tag(lanes.painter, text, right, top + 2, theme.now().muted)
 
 
 def preview_notice(lanes: TimelinePainter, makespan: float) -> None:
