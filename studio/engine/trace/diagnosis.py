@@ -82,7 +82,8 @@ def diagnose(project: Project, replayed: Result | None = None) -> Diagnosis:
     recording = project.recording
     assert recording is not None
     replayed = replayed or evaluate(baseline(project))
-    shares = path_shares(replayed.timeline)
+    path = critical_path(replayed.timeline)
+    shares = path_shares(path)
     candidates: tuple[Bound, ...] = ("compute", "communication", "host")
     return Diagnosis(
         replayed.recorded_us or 0.0,
@@ -92,20 +93,22 @@ def diagnose(project: Project, replayed: Result | None = None) -> Diagnosis:
         _straggler(replayed, recording.ranks),
         recording.ranks,
         recording.world_size,
-        _lead_in(replayed, recording.ranks),
+        _lead_in(replayed, path, recording.ranks),
     )
 
 
-def path_shares(timeline: Timeline) -> dict[str, float]:
+def critical_path(timeline: Timeline) -> CriticalPath:
+    return CriticalPath.of(Causes(timeline, timeline.waited_for))
+
+
+def path_shares(path: CriticalPath) -> dict[str, float]:
     """What the chain that ends the device's work is made of, as shares of the part that lies in the device span."""
-    path = CriticalPath.of(Causes(timeline, timeline.waited_for))
     return {name: path.share(*parts) for name, parts in _PARTS.items()}
 
 
-def _lead_in(result: Result, ranks: tuple[int, ...]) -> LeadIn | None:
+def _lead_in(result: Result, path: CriticalPath, ranks: tuple[int, ...]) -> LeadIn | None:
     if result.project.settings.step is None:
         return None
-    path = CriticalPath.of(Causes(result.timeline, result.timeline.waited_for))
     time_us = result.makespan_us - path.length_us
     if not len(path.tasks) or time_us <= NOTABLE_LEAD_IN_SHARE * result.makespan_us:
         return None

@@ -29,9 +29,9 @@ from studio.ui.drag import Dragging
 from studio.ui.selection import Selection
 
 PATIENCE_SECONDS = 0.025
+"""A layout this quick is waited for, so that it is painted in the same frame as the other views."""
 QUICK_OPS = 5_000
 """The first layout of a larger graph takes longer than that, and would only slow the other views as they open."""
-"""A layout this quick is waited for, so that it is painted in the same frame as the other views."""
 TELL_AFTER_MS = 250
 
 

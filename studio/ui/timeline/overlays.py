@@ -23,10 +23,7 @@ def previous_end(lanes: TimelinePainter, makespan: float, words: str = "ended he
         line = lanes.upright(makespan, top, lanes.area.bottom())
         lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
-        text = f"{words}: {TIME.format(makespan)}"
-        width = width_of(text, 10) + 8
-        right = line.x1() - 2 if line.x1() - width >= scale.left else line.x1() + width
-        _tag(lanes.painter, text, right, top + 2, theme.now().muted)
+        _tag(lanes, f"{words}: {TIME.format(makespan)}", line.x1(), top + 2, theme.now().muted)
 
 
 def preview_notice(lanes: TimelinePainter, makespan: float) -> None:
@@ -105,9 +102,11 @@ def advice(lanes: TimelinePainter, box: QRectF) -> None:
         draw_text(lanes.painter, box.adjusted(0, 0, -8, 0), text, theme.now().muted, 1, 10)
 
 
-def _tag(painter: QPainter, text: str, right: float, top: float, color: QColor) -> None:
-    """On its own ground, so that it can be read over bars."""
-    box = QRectF(right - width_of(text, 10) - 6, top, width_of(text, 10) + 6, 13)
+def _tag(lanes: TimelinePainter, text: str, x: float, top: float, color: QColor) -> None:
+    """Left of `x` if there is room, and on its own ground, so that it can be read over bars."""
+    painter, width = lanes.painter, width_of(text, 10) + 6
+    left = x - 2 - width
+    box = QRectF(left if left >= lanes.scale.left else x + 2, top, width, 13)
     painter.fillRect(box, theme.translucent(theme.now().paper, 0.9))
     draw_text(painter, box, text, color, 0.5, 10)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from studio.engine.evaluate import evaluate
 from studio.engine.trace.comparison import baseline, has_what_ifs
-from studio.engine.trace.diagnosis import Diagnosis, diagnose, path_shares
+from studio.engine.trace.diagnosis import Diagnosis, critical_path, diagnose, path_shares
 from studio.engine.trace.kernels import KernelRow, kernel_table
 from studio.engine.trace.scaling import ACTIVITY_TARGETS
 from studio.formats.named_devices import named_cluster
@@ -54,13 +54,15 @@ class Findings:
         if project.recording and project.settings.replay:
             reference = evaluate(replace(plain, settings=replace(plain.settings, replay=False)))
         activities = replayed.timeline.tasks.activity
+        diagnosis = diagnose(project, replayed) if project.recording else None
+        shown = replayed if project.is_as_recorded else result
         return cls(
             result,
             reference,
             replayed.makespan_us,
             result.makespan_us if is_changed and not project.is_as_recorded else None,
-            diagnose(project, replayed) if project.recording else None,
-            path_shares((replayed if project.is_as_recorded else result).timeline),
+            diagnosis,
+            diagnosis.path_shares if diagnosis and shown is replayed else path_shares(critical_path(shown.timeline)),
             tuple(
                 Rank(number, result.devices[device], *waiting_and_idle_us(result, device))
                 for device, number in enumerate(rank_numbers(project))
