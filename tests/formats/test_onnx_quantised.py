@@ -55,7 +55,7 @@ def test_sizes_products_and_profile(tmp_path, quantise, kind):
         assert graph.tensors.sizes[graph.tensors.index[name]] == real.nbytes, name
     assert graph.matmul_flops == plain.matmul_flops and graph.weight_bytes < plain.weight_bytes / 3
     project = assemble(gather(Request([str(path), str(real_profile(model, tmp_path, n=3))]))).project
-    assert project.dims == {"n": 3} and project.profile.coverage > 0.9
+    assert project.dims == {"n": 3} and project.profile.coverage == pytest.approx(1)
 
 
 def test_an_attribute_of_our_name_with_another_meaning(tmp_path):

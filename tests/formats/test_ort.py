@@ -268,3 +268,10 @@ def test_a_quantised_twins_profile_is_refused():
     for file, model in ((of_floats, integers), (of_integers, floats)):
         with pytest.raises(InputError, match=r"does not match.*quantised"):
             place(file, model)
+
+
+def test_the_runtimes_copies_of_a_node_add_to_its_time():
+    model = model_from("g (int8[4,4] x, float s) => (float[4,4] y) { [unpack] y = DequantizeLinear(x, s) }")
+    names = ("unpack/duplicated_token_1", "unpack/duplicated", "unpack")
+    run = [(name, "DequantizeLinear", 5, 16) for name in names]
+    assert times(place(file_of(written([run])), model)) == {"unpack": 15}

@@ -42,6 +42,7 @@ _COUNTER = re.compile(r"_token_\d+$")
 _AFFIXES = (
     _COUNTER,
     re.compile(r"^fused "),
+    re.compile(r"/duplicated$"),
     re.compile(r"/\w*(?:Fusion|Transformer)\w*/?$"),
     re.compile(r"_(?:quant|nhwc|FusedMatMulAndScale|MatMulNBits)$"),
 )
