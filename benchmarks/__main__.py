@@ -30,7 +30,7 @@ BENCHMARKS = {
     "layout": "benchmarks.layout:by_size",
     "drop": "benchmarks.window:drop_to_frame",
     "frame": "benchmarks.timeline:pan_and_zoom",
-    "start": "benchmarks.window:start_up",
+    "start": "benchmarks.first_minute:start_up",
 }
 """Functions that yield `Comparison`s. They are imported only when run, so that none slows another's start."""
 

@@ -1,14 +1,9 @@
 """The window, through its real widgets, painted offscreen at 1920 by 1080."""
 
-import compileall
 import gc
-import os
-import subprocess
-import sys
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
@@ -26,7 +21,6 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-import studio
 from benchmarks.graphs import example_project, layered_project
 from benchmarks.harness import Comparison
 from benchmarks.serving import served_70b
@@ -43,7 +37,7 @@ from studio.ui.widgets.when_shown import AfterTheFrame
 from studio.ui.window import MainWindow
 from studio.workflow.open.request import Opened, Request, assemble, gather
 
-WINDOW_SECONDS, EXAMPLE_SECONDS, DROP_SECONDS = 2.0, 3.0, 0.050
+DROP_SECONDS = 0.050
 MOVES = 12
 EDITED = (
     ("GPT-2", example_project, 0.016),
@@ -52,26 +46,6 @@ EDITED = (
     ("100,000 ops", partial(layered_project, 100_000), 0.150),
 )
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-
-# The real entry point, which prints a word when the window is first painted, and another with the example in it.
-_WATCHED_START = """
-import os
-from studio.cli import main
-from studio.ui.timeline.view import TimelineView
-from studio.ui.window import MainWindow
-
-MainWindow.paintEvent = lambda window, event: print("window", flush=True)
-paint = TimelineView.paintEvent
-
-def watched(view, event):
-    paint(view, event)
-    if view.chart:
-        print("example", flush=True)
-        os._exit(0)
-
-TimelineView.paintEvent = watched
-main()
-"""
 
 
 def edit_to_frame():
@@ -148,17 +122,6 @@ def _moved_and_evaluated(project, ops, target):
     evaluate(move(project, ops, target).project)
 
 
-def start_up():
-    """From starting the process. The window must not wait for numba, whose cache starts empty here."""
-    compileall.compile_dir(studio.__path__[0], quiet=1)  # As pip does when it installs.
-    with TemporaryDirectory() as cache:
-        cold = _start(cache)
-        warm = median(_start(cache)["example"] for _ in range(3))
-    compiled = "example shown, cold cache"
-    yield Comparison("window shown, cold cache", cold["window"], compiled, cold["example"], 1.5, WINDOW_SECONDS)
-    yield Comparison("example shown, warm cache", warm, compiled, cold["example"], most_seconds=EXAMPLE_SECONDS)
-
-
 @contextmanager
 def _window(project):
     application("offscreen")
@@ -199,20 +162,3 @@ def _seconds(*steps):
     for step in steps:
         step()
     return perf_counter() - started
-
-
-def _start(cache):
-    """When each word was first printed."""
-    environment = {
-        **os.environ,
-        "QT_QPA_PLATFORM": "offscreen",
-        "NUMBA_CACHE_DIR": cache,
-        "PARTITION_STUDIO_HOME": cache,
-    }
-    command, started, seen = [sys.executable, "-c", _WATCHED_START], perf_counter(), {}
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as app:
-        for word in app.stdout:
-            seen.setdefault(word.strip(), perf_counter() - started)
-    return seen

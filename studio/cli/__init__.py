@@ -5,12 +5,14 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from studio.cli.flags import add_request_flags, add_run_flags, to_measuring, to_outputs, to_request
 from studio.cli.layouts import add_layouts_flags, layouts
 from studio.cli.sweep import add_sweep_flags, to_sweep_flags
 from studio.cli.terminal import BAD_INPUT, INTERRUPTED, plain_terminal
+from studio.engine.core.kernel import interpreting_while
 from studio.model.errors import InputError
 from studio.version import __version__
 from studio.workflow.report.summary import OUT_OF_MEMORY
@@ -32,13 +34,15 @@ def _dispatch(command: str, arguments: argparse.Namespace) -> int:
         if command == RUN:
             from studio.cli.run import run
 
-            return run(to_request(arguments), to_outputs(arguments), to_measuring(arguments))
+            with nullcontext() if arguments.measure else _compiling_aside():  # Measuring needs idle cores.
+                return run(to_request(arguments), to_outputs(arguments), to_measuring(arguments))
         if command == SWEEP:
             from studio.cli.sweep import sweep
 
             return sweep(to_request(arguments), to_sweep_flags(arguments))
         if command == LAYOUTS:
-            return layouts(arguments)
+            with _compiling_aside():
+                return layouts(arguments)
         from studio.ui.app import show_window
 
         return show_window(to_request(arguments))
@@ -53,6 +57,13 @@ def _dispatch(command: str, arguments: argparse.Namespace) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _compiling_aside() -> AbstractContextManager[None]:
+    """The compiler is left to finish after the command, since one that is stopped every time would never get far."""
+    from studio.workflow import warm_up
+
+    return interpreting_while(warm_up.is_running)
 
 
 _MOST_USED = {

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from studio.engine.core.kernel import interpret_while
+from studio.engine.core.kernel import interpreting_while
 from studio.formats.io.files import home_folder
 from studio.model.errors import InputError
 from studio.workflow.open.examples import DEFAULT_EXAMPLE
@@ -57,20 +57,19 @@ def show_window(request: Request) -> int:
     from studio.workflow import warm_up
 
     share_one_heap()
-    interpret_while(warm_up.is_running)
-    window = MainWindow(home_folder())
-    share_interpreter(window.document)
-    window.show_as_last_time()
-    app.processEvents()  # Paint before the worker begins to compete for the interpreter.
-    if request.files:
-        window.files.open(request)
-    else:
-        window.files.open_example(DEFAULT_EXAMPLE, request) if has_options(request) else window.resume()
-    window.autosave.offer()
-    sys.excepthook = lambda kind, error, trace: window.banner.show_error(f"That did not work: {explain(error)}")
-    _end_gracefully(app, window)
-    status = app.exec()
-    interpret_while(None)
+    with interpreting_while(warm_up.is_running):
+        window = MainWindow(home_folder())
+        share_interpreter(window.document)
+        window.show_as_last_time()
+        app.processEvents()  # Paint before the worker begins to compete for the interpreter.
+        if request.files:
+            window.files.open(request)
+        else:
+            window.files.open_example(DEFAULT_EXAMPLE, request) if has_options(request) else window.resume()
+        window.autosave.offer()
+        sys.excepthook = lambda kind, error, trace: window.banner.show_error(f"That did not work: {explain(error)}")
+        _end_gracefully(app, window)
+        status = app.exec()
     warm_up.stop()
     if window.left_work_behind:
         os._exit(status)  # Tearing the interpreter down under a running job could crash.

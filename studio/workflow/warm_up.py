@@ -1,16 +1,18 @@
 """Compile the engine's kernels into numba's cache, in the order in which a user first needs them.
 
-`scripts/setup` runs this as `python -m studio.workflow.warm_up`. Where nobody did, the window runs it beside itself.
+`scripts/setup` runs this as `python -m studio.workflow.warm_up`. Where nobody did, the first use starts it.
 """
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from subprocess import DEVNULL, Popen
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from studio.engine.edit.moves import OntoDevice, move
 from studio.engine.evaluate import evaluate
@@ -21,20 +23,23 @@ from studio.engine.optimize.search.suggestions import suggest
 from studio.engine.optimize.strategies import partition
 from studio.model.project import Project
 from studio.model.recipe import OverlapOptions
+from studio.workflow.layouts.command import search_layouts
+from studio.workflow.layouts.options import LayoutOptions
+from studio.workflow.open.examples import EXAMPLES, TRACE_EXAMPLE
 from studio.workflow.open.request import Request, assemble, gather
 
 _SMALL = "layers=2,hidden=64,heads=2,sequence=8,batch=2"
 
 
 @cache
-def _pipeline() -> Project:
-    return assemble(gather(Request([f"template:transformer,{_SMALL}"], "2xT4", settings={"microbatches": 2}))).project
+def _pipeline(devices: str = "2xT4") -> Project:
+    return assemble(gather(Request([f"template:transformer,{_SMALL}"], devices, settings={"microbatches": 2}))).project
 
 
 def _simulate_and_drag() -> None:
     project = _pipeline()
     found = Explanation(evaluate(project))
-    _ = found.path, found.idle, found.neighbors
+    _ = found.path, found.idle, found.neighbors, found.causes.lasting
     evaluate(move(project, np.array([len(project.graph) // 4]), OntoDevice(project.cluster.devices[1].id)).project)
 
 
@@ -49,18 +54,28 @@ def _overlap() -> None:
 
 
 def _search() -> None:
-    partition(_pipeline(), "search", PartitionOptions(rounds=1))
+    # For throughput the first plan already meets the bound, so the search would end before it anneals.
+    partition(_pipeline(), "search", PartitionOptions(objective="latency", rounds=2))
+    partition(_pipeline("1xT4+CPU"), "quantization", PartitionOptions())
     suggest(evaluate(_pipeline()), "throughput")
 
 
-STEPS: tuple[Callable[[], None], ...] = (_simulate_and_drag, _train, _search, _overlap)
+def _trace() -> None:
+    _ = Explanation(evaluate(assemble(gather(EXAMPLES[TRACE_EXAMPLE].request)).project)).path
+
+
+def _layouts() -> None:
+    search_layouts(Request(["template:gpt-2,layers=2"], "2xH100"), LayoutOptions())
+
+
+STEPS: tuple[Callable[[], None], ...] = (_simulate_and_drag, _train, _search, _layouts, _trace, _overlap)
 
 
 @cache
-def _process() -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-P", "-m", __name__]
+def _process() -> Popen[bytes]:
+    command = [sys.executable, "-P", "-m", __name__, str(user_cache_path("partition-studio") / "compiling.lock")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return Popen(command, env=environment, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
 
 
 def is_running() -> bool:
@@ -75,5 +90,8 @@ def stop() -> None:
 
 
 if __name__ == "__main__":
-    for step in STEPS:
-        step()
+    from filelock import FileLock
+
+    with FileLock(sys.argv[1]) if sys.argv[1:] else nullcontext():  # Commands in a row must not all compile at once.
+        for step in STEPS:
+            step()

@@ -1,8 +1,8 @@
 """Numba kernels that cost nothing until they are called, so that the window is up before numba is."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -17,10 +17,15 @@ _compiling = threading.RLock()
 _is_cache_being_filled: Callable[[], bool] | None = None
 
 
-def interpret_while(is_cache_being_filled: Callable[[], bool] | None) -> None:
+@contextmanager
+def interpreting_while(is_cache_being_filled: Callable[[], bool]) -> Iterator[None]:
     """While another process fills the cache, run a kernel that is not in it as plain Python, if its input is small."""
     global _is_cache_being_filled
     _is_cache_being_filled = is_cache_being_filled
+    try:
+        yield
+    finally:
+        _is_cache_being_filled = None
 
 
 class _Kernel:
@@ -29,6 +34,8 @@ class _Kernel:
         self._function = function
         self._writes_arguments = writes_arguments
         self._compiled: Callable[..., Any] | None = None
+        self._linked: Callable[..., Any] | None = None
+        self.loops_long = False
         self.__doc__ = function.__doc__
 
     def __call__(self, *arguments: Any) -> Any:
@@ -38,19 +45,24 @@ class _Kernel:
     def compile(self) -> Callable[..., Any]:
         with _compiling:
             if self._compiled is None:
-                self._compiled = _jit(self._with_callees(_Kernel.compile), self._options)
+                self._compiled = _jit(self._with_callees(_Kernel.linked), self._options)
             return self._compiled
+
+    def linked(self) -> Callable[..., Any]:
+        """For other kernels to call. It needs no way in from Python, and no version for each constant argument."""
+        from numba.extending import register_jitable
+
+        if self._linked is None:
+            self._linked = register_jitable(no_cfunc_wrapper=True, **self._options)(self._with_callees(_Kernel.linked))
+        return self._linked
 
     def interpreted(self) -> Callable[..., Any]:
         return self._with_callees(_Kernel.interpreted)
 
     def _can_wait(self, arguments: tuple[Any, ...]) -> bool:
-        # An optimizer's kernels loop for long over little data.
-        if not _is_cache_being_filled or ".optimize." in self._function.__module__:
+        if not _is_cache_being_filled or self.loops_long or _items(arguments) > MOST_INTERPRETED_ITEMS:
             return False
-        return (
-            _items(arguments) <= MOST_INTERPRETED_ITEMS and not _is_cached(self._function) and _is_cache_being_filled()
-        )
+        return _is_yet_to_be_cached(self._function) and _is_cache_being_filled()
 
     def _with_callees(self, version: Callable[["_Kernel"], Callable[..., Any]]) -> FunctionType:
         function = self._function
@@ -65,11 +77,11 @@ def _items(argument: Any) -> int:
     return sum(map(_items, argument)) if isinstance(argument, tuple) else int(np.size(argument))
 
 
-def _is_cached(function: FunctionType) -> bool:
+def _is_yet_to_be_cached(function: FunctionType) -> bool:
     from numba.core.caching import FunctionCache
 
     with suppress(Exception):  # No folder can hold the cache, or it is damaged.
-        return bool(FunctionCache(function)._cache_file._load_index())
+        return not FunctionCache(function)._cache_file._load_index()
     return False
 
 
@@ -92,7 +104,7 @@ def _jit(function: FunctionType, options: dict[str, bool]) -> Any:
             with suppress(Exception):
                 super().save_overload(*arguments)
 
-    compiled = numba.njit(function, nogil=True, **options)
+    compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **options)
     with suppress(RuntimeError):  # No folder can hold the cache.
         compiled._cache = OptionalCache(function)
     return compiled
@@ -123,3 +135,9 @@ def mutating_kernel(function: Function) -> Function:
 def lean_kernel(function: Function) -> Function:
     """A `mutating_kernel` that makes no arrays. It counts no references, which would cost more than its work."""
     return cast(Function, _Kernel(cast(FunctionType, function), writes_arguments=True, _nrt=False, forceinline=True))
+
+
+def never_interpreted(a_kernel: Function) -> Function:
+    """For a kernel that loops for long over little data, so that it is always worth compiling."""
+    cast(_Kernel, a_kernel).loops_long = True
+    return a_kernel

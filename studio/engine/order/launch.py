@@ -37,7 +37,7 @@ def _started(duration: Floats, stream: Ints, rank: Floats, follower: Ints, succe
 def _followers(sequence: Ints, queue: Ints, task_count: int) -> Ints:
     """The next task of each task's queue."""
     follower = np.full(task_count, NONE)
-    last = np.full(queue.max() + 1, NONE)
+    last = np.full(max(queue) + 1, NONE)
     for position in range(len(sequence)):
         if last[queue[position]] != NONE:
             follower[last[queue[position]]] = sequence[position]

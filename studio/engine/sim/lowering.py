@@ -168,7 +168,7 @@ def _overlap_us(graph: Graph, edges: Ints, op: Ints, duration: Floats) -> Floats
     for each in np.flatnonzero(graph.having("overlapped") & graph.is_collective).tolist():
         hidden[each] = 1 - 1 / graph.attributes[each].get("group_size", 1)
     gathers, is_matmul = graph.kinds.among(["AllGather"]), graph.kinds.among(kinds.MATMUL_KINDS)
-    overlap, between_ops = np.zeros(len(edges)), np.flatnonzero(edges.max(axis=1) < len(op))
+    overlap, between_ops = np.zeros(len(edges)), np.flatnonzero(np.maximum(*edges.T) < len(op))
     before, after = edges[between_ops].T
     share = (hidden * gathers)[op[before]] * is_matmul[op[after]] + is_matmul[op[before]] * (hidden * ~gathers)[
         op[after]

@@ -109,7 +109,7 @@ def viewed_tensors(graph: Graph) -> Ints:
 def _owners(copies: Ints, uses: Ints, op_of: Ints, producer: Ints, viewed: Ints, is_weight: Flags) -> Ints:
     """By copy, the copy whose buffer it is in: itself, that of a view's input, or `NONE` for a view of a weight."""
     owner, read_by = np.arange(len(copies)), np.full(len(op_of), NONE)
-    input_of = np.full(op_of.max() + 2, NONE)  # By op; the last entry is for transfers.
+    input_of = np.full(max(op_of) + 2, NONE)  # By op; the last entry is for transfers.
     for tensor in range(len(viewed)):
         if viewed[tensor] != NONE:
             input_of[producer[tensor]] = viewed[tensor]

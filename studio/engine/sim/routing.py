@@ -68,7 +68,7 @@ def route(
 ) -> Routes:
     """`task_of` and `device_of` go by microbatch and op. Ops that run `once` do so in the last microbatch."""
     last, tensor_count = len(task_of) - 1, len(maker)
-    router = _new_router(len(task_of) * (len(readers) + tensor_count), task_of.max() + 1, is_host, via_host)
+    router = _new_router(len(task_of) * (len(readers) + tensor_count), max(task_of[last]) + 1, is_host, via_host)
     for microbatch in range(last + 1):
         for tensor in range(tensor_count):
             op, stamp = maker[tensor], microbatch * tensor_count + tensor

@@ -14,6 +14,7 @@ from studio.workflow.open.request import Request, assemble, gather, prepare
 
 _FOLDER = RESOURCES / "examples"
 DEFAULT_EXAMPLE = "GPT-2 on four CPU cores"
+TRACE_EXAMPLE = "Traces of a slow DDP job"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ EXAMPLES = {
             settings={"train": True, "pipeline": "1f1b", "microbatches": 8},
         ),
     ),
-    "Traces of a slow DDP job": Example(
+    TRACE_EXAMPLE: Example(
         "Replay and what-ifs, on synthetic traces",
         "Its traces are synthetic. Try a what-if above.",
         Request(files=[str(_FOLDER / "synthetic-ddp")]),

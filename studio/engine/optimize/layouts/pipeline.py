@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from studio.engine.core.kernel import kernel, lean_kernel
+from studio.engine.core.kernel import kernel, lean_kernel, never_interpreted
 from studio.engine.order.pipeline_schedules import Stages, unit_ticks
 from studio.model.arrays import Floats, Ints
 from studio.model.settings import Pipeline
@@ -43,6 +43,7 @@ def units_of(pipeline: Pipeline, stages: int, visits: int, turns: int) -> tuple[
     return units, held / visits
 
 
+@never_interpreted
 @kernel
 def estimates(
     costs: Floats,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from studio.engine.core.kernel import lean_kernel
+from studio.engine.core.kernel import lean_kernel, never_interpreted
 from studio.engine.optimize.search.space import Model, Program, Space
 from studio.model.arrays import NONE, Floats, Ints
 
@@ -324,6 +324,7 @@ def _save_as_best(state: State) -> None:
     state.counters[JOURNAL_LENGTH] = 0
 
 
+@never_interpreted
 @lean_kernel
 def anneal(
     model: Model,
@@ -360,6 +361,7 @@ def anneal(
     return best
 
 
+@never_interpreted
 @lean_kernel
 def try_moves(model: Model, program: Program, state: State, starts: Ints, units: Ints, outcomes: Floats) -> None:
     """Fill in the objective after moving each group of units, all from one device, to each device."""

@@ -63,7 +63,7 @@ def _longest_path(starts: Ints, needs: Ints, time_us: Floats) -> float:
     for op in range(len(end)):
         for entry in range(starts[op], starts[op + 1]):
             end[op] = max(end[op], end[needs[entry]] + time_us[op])
-    return float(end.max())
+    return float(max(end))
 
 
 def obstacle(project: Project, space: Space) -> Problem | None:

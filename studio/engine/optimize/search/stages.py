@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from studio.engine.core.kernel import kernel, lean_kernel
+from studio.engine.core.kernel import kernel, lean_kernel, never_interpreted
 from studio.engine.optimize.search.space import Model, Space
 from studio.engine.place.step import positions, sort_by
 from studio.model.arrays import NONE, Floats, Ints
@@ -182,6 +182,7 @@ def _stage_load(model: Model, device: int, compute: float, totals: Floats) -> fl
     return max(load, float(totals[COLLECTIVE]))
 
 
+@never_interpreted
 @kernel
 def _cheapest(
     model: Model, layout: Layout, cuts: Ints, examples: Ints, steps: Ints, limit: float
@@ -191,7 +192,7 @@ def _cheapest(
     A stage grows backwards from its end, so its load and memory are counted once for all its beginnings.
     `examples` has one device of each class.
     """
-    shape = len(cuts), steps[:, TO_STATE].max() + 1
+    shape = len(cuts), max(steps[:, TO_STATE]) + 1
     bottleneck, came_from, by_step = np.full(shape, np.inf), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     bottleneck[0] = 0.0
     entered, load = np.full(len(model.maker), NONE), np.zeros(len(examples))
