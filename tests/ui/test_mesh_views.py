@@ -57,9 +57,8 @@ def test_memory_is_broken_down_with_the_gathered_weights_apart(sharded):
     parts = dict(zip(PARTS, parts_at(sharded, 0, figures.peak_at_us), strict=True))
     alive = alive_at(sharded.graph, sharded.buffers, 0, figures.peak_at_us)
     assert sum(parts.values()) == figures.peak_bytes and min(parts.values()) >= 0
-    assert (
-        parts["gathered weights"] == sum(size for name, _, size in alive if name.endswith(("_gather", "_weights"))) > 0
-    )
+    gathered = [size for at, _, size in alive if sharded.graph.tensors.names[at].endswith(("_gather", "_weights"))]
+    assert parts["gathered weights"] == sum(gathered) > 0
 
 
 def test_a_pass_is_one_bar_though_it_stops_for_collectives(pipeline):

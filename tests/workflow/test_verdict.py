@@ -7,6 +7,7 @@ import pytest
 
 import studio
 from studio.cli import main
+from studio.engine.edit.devices import with_device_count
 from studio.engine.evaluate import evaluate
 from studio.engine.optimize.job import PartitionOptions
 from studio.engine.optimize.overlap.optimize import ablation
@@ -263,3 +264,19 @@ def test_plain_training_of_a_language_model_says_how_real_jobs_differ():
     assert "8 bytes a parameter" not in warnings(mixed_precision="bfloat16")
     assert "2 pipeline stages, of which one works at a time" in warnings(mixed_precision="bfloat16")
     assert "at a time" not in warnings(mixed_precision="bfloat16", microbatches=4)
+
+
+@pytest.mark.parametrize("share", [0.12, 0.2, 0.3])
+def test_weights_that_exceed_all_devices_are_spread_evenly_and_the_fewest_that_fit_are_offered(share):
+    project = opened("template:transformer,layers=24,hidden=512,sequence=8,batch=1,vocabulary=512", "2xA100-80GB")
+    weights = sum(it.weight_bytes for it in evaluate(project).devices)
+    outcome = partition(sized(project, int(share * weights)), "layers", PartitionOptions())
+    result = evaluate(outcome.project)
+    assert "the weights take" in outcome.failure.message and "the 2 devices together have" in outcome.failure.message
+    assert [it.weight_bytes for it in result.devices] == pytest.approx([weights / 2] * 2, rel=0.1)
+
+    def runs(count):
+        tried = evaluate(partition(with_device_count(outcome.project, count), "layers", PartitionOptions()).project)
+        return tried.fits and not tried.problems
+
+    assert [it.title for it in remedies(result)] == [f"{next(filter(runs, range(2, 25)))} Devices"]

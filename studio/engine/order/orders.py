@@ -140,10 +140,10 @@ def delay_dynamic(step: Step, order: Ints) -> Ints:
 def with_hand_moves(scheduled: Scheduled, moves: Sequence[HandMove]) -> Scheduled:
     """A move is skipped, with a warning, if its ops are gone or it would now break a dependency."""
     step, order = scheduled.step, scheduled.order
-    index, skipped = step.graph.index, 0
+    skipped = 0
     for move in moves:
         order = step.constants_first(order)
-        op, anchor = index.get(move.op), index.get(move.anchor)
+        op, anchor = step.graph.index.get(move.op), step.graph.index.get(move.anchor)
         if (
             op is None
             or anchor is None

@@ -30,6 +30,12 @@ def held_bytes(graph: Graph) -> Ints:
     return stated_by_tensor(graph, "held_bytes", graph.tensors.bytes)
 
 
+@per_graph
+def least_weight_bytes(graph: Graph) -> int:
+    """What the devices hold of the weights under any plan: each one that is read, once."""
+    return int(held_bytes(graph)[graph.tensors.is_weight & (np.diff(dataflow(graph).readers.starts) > 0)].sum())
+
+
 def stated_by_tensor(graph: Graph, attribute: str, otherwise: Ints) -> Ints:
     """An update states sizes for its weights, by their names."""
     sizes = otherwise.copy()

@@ -203,9 +203,9 @@ def _alive(buffers: Buffers, device: int, time_us: float) -> Flags:
     return alive
 
 
-def alive_at(graph: Graph, buffers: Buffers, device: int, time_us: float) -> list[tuple[str, int, int]]:
-    """Each tensor's name, its copies (one for each microbatch in flight) and their bytes together; largest first."""
+def alive_at(graph: Graph, buffers: Buffers, device: int, time_us: float) -> list[tuple[int, int, int]]:
+    """Each tensor, its copies (one for each microbatch in flight) and their bytes together; largest first."""
     tensors, copies = np.unique(buffers.tensor[_alive(buffers, device, time_us)], return_counts=True)
     sizes = graph.tensors.bytes[tensors] * copies
     by_size = np.argsort(-sizes, kind="stable").tolist()
-    return [(graph.tensors.names[tensors[row]], int(copies[row]), int(sizes[row])) for row in by_size]
+    return [(int(tensors[row]), int(copies[row]), int(sizes[row])) for row in by_size]

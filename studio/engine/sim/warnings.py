@@ -163,8 +163,8 @@ def peaks_over_capacity(
         runtime = f", its runtime reserves {SIZE.format(reserve)} more," if reserve else ""
         largest = alive_at(graph, buffers, position, figures.peak_at_us)[:3]
         named = listing(
-            f"{f'{copies} × ' * (copies > 1)}{_by_module(graph, name)} ({SIZE.format(size)})"
-            for name, copies, size in largest
+            f"{f'{copies} × ' * (copies > 1)}{_by_module(graph, tensor)} ({SIZE.format(size)})"
+            for tensor, copies, size in largest
         )
         state = f" The optimizer's state takes {SIZE.format(figures.optimizer_bytes)}." * bool(figures.optimizer_bytes)
         state += f" The KV cache takes {SIZE.format(figures.kv_bytes)}." * bool(figures.kv_bytes)
@@ -174,8 +174,8 @@ def peaks_over_capacity(
         )
 
 
-def _by_module(graph: Graph, tensor: str) -> str:
+def _by_module(graph: Graph, tensor: int) -> str:
     """Exporters give tensors names such as `val_161`, which say nothing."""
-    op = int(graph.producer[graph.tensors.index[tensor]])
+    name, op = graph.tensors.names[tensor], int(graph.producer[tensor])
     module = graph.modules[op] if op >= 0 else ""
-    return tensor if tensor.startswith(module) else f"{graph.kinds[op]} output in {module}"
+    return name if name.startswith(module) else f"{graph.kinds[op]} output in {module}"

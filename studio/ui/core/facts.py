@@ -245,21 +245,21 @@ def of_moment(result: Result, moment: Moment) -> Sheet:
     title, facts = of_memory(result, moment)
     alive = alive_at(result.graph, result.buffers, moment.device, moment.time_us)
     facts.append(("Alive", f"{counted(len(alive), 'tensor')}:" if alive else "no tensors"))
-    for name, copies, size in alive[:MAX_ALIVE_LISTED]:
-        facts.append((SIZE.format(size), f"{copies} × " * (copies > 1) + name + _made_in(result, name)))
+    for tensor, copies, size in alive[:MAX_ALIVE_LISTED]:
+        facts.append((SIZE.format(size), f"{copies} × " * (copies > 1) + _with_maker(result, tensor)))
     if rest := alive[MAX_ALIVE_LISTED:]:
         facts.append((SIZE.format(sum(size for _, _, size in rest)), f"{len(rest):,} more"))
     return title, facts
 
 
-def _made_in(result: Result, tensor: str) -> str:
+def _with_maker(result: Result, tensor: int) -> str:
     """An exporter's names, such as val_134, tell nothing by themselves."""
     graph, source = result.graph, result.project.graph
-    maker = int(graph.producer[graph.tensors.index[tensor]])
+    name, maker = graph.tensors.names[tensor], int(graph.producer[tensor])
     if maker == NONE:
-        return ""
+        return name
     layer = layer_labels(source)[layers(source).codes[result.origin[maker]]]
-    return f" ({', '.join(filter(None, (graph.kinds[maker], layer)))})"
+    return f"{name} ({', '.join(filter(None, (graph.kinds[maker], layer)))})"
 
 
 def of_device(result: Result, position: int) -> Sheet:

@@ -14,6 +14,7 @@ from studio.engine.core.module_tree import describe, layer_labels, layers
 from studio.engine.edit.boundaries import Boundary, cut, neighbors
 from studio.engine.edit.devices import counted_devices, with_device_count, with_gpus
 from studio.engine.evaluate import evaluate
+from studio.engine.place.footprint import least_weight_bytes
 from studio.model import kinds
 from studio.model.arrays import NONE, Ints, ints
 from studio.model.errors import InputError, counted
@@ -341,7 +342,9 @@ def _fitting(result: Result, progress: Progress) -> Iterator[tuple[str, Result]]
         kept = evaluate(_with(project, **settings))
         return kept if _runs(kept) or devices_used(kept) == 1 else planned(kept.project)
 
-    yield "Rebalance", planned(project)
+    weights = least_weight_bytes(result.graph)
+    if weights <= sum(device.memory for device in project.cluster.devices):
+        yield "Rebalance", planned(project)
     if result.fits and all(problem.code != "memory" for problem in result.problems):
         return
     if result.served:
@@ -357,16 +360,16 @@ def _fitting(result: Result, progress: Progress) -> Iterator[tuple[str, Result]]
     if len(savings) > 1 and not any(map(_runs, alone)):
         alone.append(saving(together))
         yield " + ".join(strongest), alone[-1]
-    if more := _fewest_devices(project, planned, progress):
+    if more := _fewest_devices(project, weights, planned, progress):
         yield more
-    elif savings and not any(map(_runs, alone)) and (more := _fewest_devices(alone[-1].project, planned, progress)):
+    elif savings and not any(map(_runs, alone)) and (more := _fewest_devices(alone[-1].project, 0, planned, progress)):
         yield " + ".join((*strongest, more[0])), more[1]
 
 
 def _fewest_devices(
-    project: Project, planned: Callable[[Project, int | None], Result], progress: Progress
+    project: Project, weights: int, planned: Callable[[Project, int | None], Result], progress: Progress
 ) -> tuple[str, Result] | None:
-    """By doubling, then bisection. It gives up when twice the devices no longer lower the peak."""
+    """From as many as can hold the `weights`, by doubling, then bisection. It gives up when the peak stops falling."""
     one_rank, present = keeps_its_stages(project), len(counted_devices(project.cluster))
     width = project.settings.mesh.width if project.settings.on_mesh else 0
 
@@ -382,6 +385,10 @@ def _fewest_devices(
     low = stage_count(project) if one_rank else present
     layer_count = len(layers(project.graph).names) if width else MOST_DEVICES
     high, peak = max(min(2 * low, layer_count), low + 1), np.inf
+    roomiest = max(device.usable_bytes for device in (*project.cluster.devices, *project.cluster.spare))
+    fewest = -(-weights // max(roomiest, 1)) - (len(project.cluster.devices) - present)
+    if low < fewest <= layer_count:
+        low, high = fewest - 1, fewest
     while (best := None if high > MOST_DEVICES or progress.cancelled else attempt(high)) and not _runs(best):
         before, peak = peak, max(figures.peak_bytes for figures in best.devices)
         if peak > 0.95 * before or high >= layer_count:

@@ -7,18 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from studio.engine.optimize.glow.flows import balanced
-from studio.engine.optimize.job import Job
+from studio.engine.optimize.job import Job, NoPlanError
 from studio.engine.optimize.layers.blocks import MOST_BLOCKS, Blocks, Grain, block_of, coarsened
 from studio.engine.optimize.layers.cuts import by_stage, cheapest_within, evened_out, least_bottleneck
 from studio.engine.optimize.peak import in_flight
 from studio.engine.optimize.postprocess import in_pieces, simulated
+from studio.engine.passes.precision import working_graph
+from studio.engine.place.footprint import held_bytes, least_weight_bytes
 from studio.engine.sim.serving import batch_of
 from studio.model.arrays import NONE, Floats, Ints
 from studio.model.cluster import Link
 from studio.model.errors import InputError, counted, listing
 from studio.model.plan import Plan
 from studio.model.project import Project
-from studio.model.result import Result
+from studio.model.result import Problem, Result
+from studio.model.units import SIZE
 
 MOST_CORRECTIONS = 4
 """How often the static estimate of memory is corrected by a simulation."""
@@ -38,6 +41,8 @@ def by_layers(job: Job) -> Plan:
     if len(devices) == 1 == job.options.virtual_stages and (on_mesh or job.fits(job.whole_on(devices[0]))):
         return job.whole_on(devices[0])
     planner = _Planner(job, first)
+    if not on_mesh and (shortage := _shortage(job)):
+        raise NoPlanError(shortage, planner.nearest_miss())
     best = planner.best()
     if not (best and best.runs) and first is not Grain.OPS and not (on_mesh or job.progress.cancelled):
         finer = _Planner(job, Grain.OPS)
@@ -46,11 +51,23 @@ def by_layers(job: Job) -> Plan:
             job.notes.append("no plan of whole layers fits, so some cuts lie inside layers.")
             planner, best = finer, other
     if on_mesh:  # Its runtimes take only whole layers, so this is also the nearest miss.
-        return best.plan if best else planner.plan_of(planner.pipelines(_Limits(False, False))[0])
+        return best.plan if best else planner.nearest_miss()
     if best is None or best.result.problems:
         return balanced(job)  # It also packs memory out of order, and it explains a failure.
     job.notes.extend(planner.notes_on(best.pipeline))
     return best.plan
+
+
+def _shortage(job: Job) -> Problem | None:
+    """Equal devices cannot hold the weights between them. An even split then shows how much each one lacks."""
+    graph, (first, *others) = working_graph(job.project), job.project.cluster.devices
+    weights, room = least_weight_bytes(graph), first.memory * (1 + len(others))
+    is_equal = all((each.memory, each.speed) == (first.memory, first.speed) for each in others)
+    if weights <= room or not (is_equal and job.pools[0].supports.all()) or held_bytes(graph).max() > first.memory:
+        return None
+    who = f"the {1 + len(others)} devices together have" if others else f"{first.name} has"
+    sizes = f"the weights take {SIZE.format(weights)}, and {who} {SIZE.format(room)}"
+    return Problem("memory", f"No plan found: {sizes}. Add a device, or memory.")
 
 
 def uses_every_device(project: Project) -> bool:
@@ -144,6 +161,10 @@ class _Planner:
                     break
                 self._check(found[0])
         return min(self._checked.values(), key=lambda each: each.rank, default=None)
+
+    def nearest_miss(self) -> Plan:
+        """The fastest if memory were no object."""
+        return self.plan_of(self.pipelines(_Limits(False, False))[0])
 
     def _is_invalid(self) -> bool:
         return bool(self._checked) and all(each.result.problems for each in self._checked.values())
