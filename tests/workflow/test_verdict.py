@@ -268,7 +268,7 @@ def test_plain_training_of_a_language_model_says_how_real_jobs_differ():
 
 @pytest.mark.parametrize("share", [0.12, 0.2, 0.3])
 def test_weights_that_exceed_all_devices_are_spread_evenly_and_the_fewest_that_fit_are_offered(share):
-    project = opened("template:transformer,layers=24,hidden=512,sequence=8,batch=1,vocabulary=512", "2xA100-80GB")
+    project = opened("template:transformer,layers=24,sequence=8,batch=1,vocabulary=512", "2xA100-80GB")
     weights = sum(it.weight_bytes for it in evaluate(project).devices)
     outcome = partition(sized(project, int(share * weights)), "layers", PartitionOptions())
     result = evaluate(outcome.project)
