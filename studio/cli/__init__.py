@@ -13,7 +13,7 @@ from studio.cli.layouts import add_layouts_flags, layouts
 from studio.cli.sweep import add_sweep_flags, to_sweep_flags
 from studio.cli.terminal import BAD_INPUT, INTERRUPTED, plain_terminal
 from studio.engine.core.kernel import interpreting_while
-from studio.model.errors import InputError
+from studio.model.errors import InputError, suggestion
 from studio.version import __version__
 from studio.workflow.report.summary import OUT_OF_MEMORY
 from studio.workloads.templates import TEMPLATES
@@ -116,7 +116,12 @@ _HELP = {
 def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     """The command, and its arguments."""
     command, rest = (words[0], words[1:]) if words and words[0] in (RUN, SWEEP, LAYOUTS) else (WINDOW, words)
-    return command, parser_of(command).parse_intermixed_args(rest)
+    parser = parser_of(command)
+    arguments, unknown = parser.parse_known_intermixed_args(rest)
+    if unknown:
+        meant = suggestion(unknown[0].partition("=")[0], parser._option_string_actions, 0.75)
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{meant and '.'}{meant}")
+    return command, arguments
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:

@@ -94,7 +94,9 @@ def test_bad_input_names_the_cause(ask, words, cause):
     assert cause in ask(*words, status=2)
 
 
-@pytest.mark.parametrize("text", ["TP 8, ZeRO 3", "tp8 zero3?", "--tensor-parallel=8 --zero=3", "TP 8 · zero: 3"])
+@pytest.mark.parametrize(
+    "text", ["TP 8, ZeRO 3", "tp8 zero3?", "--tensor-parallel=8 --zero=3", "TP 8 · zero: 3", "TP 8, FSDP"]
+)
 def test_a_layout_is_named_as_people_write_it(text):
     assert parse_held(text) == {"tensor_parallel": 8, "zero": 3}
 

@@ -131,3 +131,16 @@ def test_help_leads_with_the_usual_options(capsys):
     text = capsys.readouterr().out
     usual = text[text.index("most used:") : text.index("positional arguments:")]
     assert "--tensor-parallel" in usual and "--export" in usual and len(usual.strip().splitlines()) <= 13
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        ("--microbatch 4", "Did you mean '--microbatches'?"),
+        ("--tensor_parallel=2", "Did you mean '--tensor-parallel'?"),
+        ("--data-parallel 2 --bucket 25", "give 25MiB"),
+        ("--data-parallel 2 --no-train", "data parallelism implies training"),
+    ],
+)
+def test_a_slip_in_a_flag_is_named(run, flags, told):
+    assert told in run(f"template:transformer,layers=1 --devices 2xT4 {flags}")[2]

@@ -30,6 +30,13 @@ def test_a_what_if_replays_and_follows_the_error(run):
     assert "one rank of 2" in text.splitlines()[-1] and "unknown" in text
 
 
+def test_the_report_leads_with_the_verdict_and_names_what_a_pattern_caught(run):
+    report = json.loads(run("run job --json").out)
+    assert run("run job").out.splitlines()[0] == report["verdict"]
+    name = next(row["name"] for row in report["kernels"] if row["activity"] == "compute")
+    assert f"'{name[1:4]}' matches {name}" in run(f"run job --scale {name[1:4]}=2").out
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -52,6 +52,8 @@ def test_pointing_previews_and_a_click_is_one_undoable_edit(searched):
     driver.press(window, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
     assert document.snapshot.project is before and window.layouts.finder.rows == rows
 
+    assert window.layouts.plot is None and not window.layouts.table.horizontalScrollBar().isVisible()
+    driver.click_on(window, window.layouts.plots.buttons["memory"])
     plot = window.layouts.plot
     driver.click(window, plot.viewport().mapTo(window, plot.pixel_of(rows[-1])))
     assert document.result.makespan_us in [each.makespan_us for each in rows]

@@ -8,6 +8,7 @@ from pytest import approx
 import studio
 from studio.cli import main
 from studio.engine.evaluate import evaluate
+from studio.workflow.open.examples import DEFAULT_EXAMPLE, EXAMPLES
 from studio.workflow.report.trust import trust
 from studio.workflow.setup import with_settings
 from tests.support.builders import chain, make_project
@@ -77,3 +78,10 @@ def test_nodes_and_network_change_a_saved_project_and_are_swept(tmp_path, capsys
     sweep = ["sweep", str(saved), "--vary", "network=10Gb/s", "--vary", "per_node=8,16", "--jobs", "1", "--json"]
     assert main(sweep) == 0
     assert [point["makespan_us"] for point in json.loads(capsys.readouterr().out)["points"]] == approx([slow, one_node])
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_profile_of_one_core_does_not_show_how_two_slow_each_other(cores):
+    files = EXAMPLES[DEFAULT_EXAMPLE].request.files
+    project = studio.load(*files, devices=f"{cores}xCPU-core", profile_device="CPU-core")
+    assert ("slow each other" in studio.evaluate(project).report()["accuracy"]["text"]) == (cores > 1)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QHideEvent
+from PySide6.QtGui import QHideEvent, QResizeEvent
 from PySide6.QtWidgets import (
     QComboBox,
     QFormLayout,
@@ -35,10 +35,12 @@ from studio.workflow.layouts.options import LayoutOptions, parse_held
 if TYPE_CHECKING:
     from studio.ui.layouts.plot import LayoutPlot
 
-MEMORY, SCALING = "memory", "scaling"
+NO_PLOT, MEMORY, SCALING = "table", "memory", "scaling"
 _ONLY_SHOWN = ("tokens", "price")
 _BEFORE_A_SEARCH = "Search, or Optimize, ranks every layout of this job on these GPUs."
 _OPTIONS_WIDTH, _FIELD_WIDTH = 320, 150
+_WIDE_FROM = 1050
+"""Pixels for all columns beside a plot, and for the explanation in two lines."""
 
 
 class LayoutsPanel(QWidget):
@@ -52,8 +54,8 @@ class LayoutsPanel(QWidget):
         self.hold = QLineEdit(placeholderText="Hold: TP 8, ZeRO 1")
         self.why_not = QLineEdit(placeholderText="Why not TP 8?")
         self.search, self.more = Button("Search"), Button("More", "link", arrow=True)
-        self.plots = Segments({MEMORY: "Memory", SCALING: "Scaling"}, is_small=True)
-        self._plotted, self._error = MEMORY, ""
+        self.plots = Segments({NO_PLOT: "Table", MEMORY: "Memory", SCALING: "Scaling"}, is_small=True)
+        self._chosen_plot = self._error = ""
         self._pointed: Row | None = None
         self._shown: tuple[object, ...] = ()
         self._arrange(window)
@@ -63,12 +65,21 @@ class LayoutsPanel(QWidget):
         self.plots.chosen.connect(self._choose_plot)
         self.table.pointed.connect(self._point_at)
         self.table.chosen.connect(finder.choose)
-        finder.started.connect(lambda: self._choose_plot(MEMORY))
+        finder.started.connect(lambda: self._choose_plot("" if self._chosen_plot == SCALING else self._chosen_plot))
         WhenShown(self, self._refresh, finder.changed, theme.applied.changed)
         self._refresh()
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._point_at(None)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        lines = 2 if self.width() >= _WIDE_FROM else 3  # Fixed, or the table would move under the pointer.
+        self.status.setFixedHeight(lines * self.status.fontMetrics().lineSpacing() + 2)
+        self._refresh()
+
+    @property
+    def _plotted(self) -> str:
+        return self._chosen_plot or (MEMORY if self.width() >= _WIDE_FROM else NO_PLOT)
 
     def _arrange(self, window: QWidget) -> None:
         bar, others = QHBoxLayout(), QWidget()
@@ -106,7 +117,6 @@ class LayoutsPanel(QWidget):
         self._split.addWidget(self.table)
         self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.status.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.status.setFixedHeight(2 * self.status.fontMetrics().lineSpacing() + 2)
         foot, column = QHBoxLayout(), QVBoxLayout(self)
         self.why_not.setFixedWidth(_FIELD_WIDTH - 30)
         foot.addWidget(self.why_not)
@@ -160,7 +170,7 @@ class LayoutsPanel(QWidget):
         self._explain()
 
     def _choose_plot(self, key: str) -> None:
-        self._plotted, self._error = key, ""
+        self._chosen_plot, self._error = key, ""
         if key == SCALING and self.finder.answer and not self.finder.answer.scaling:
             self.finder.find_scaling()
         self._refresh()
@@ -192,10 +202,10 @@ class LayoutsPanel(QWidget):
         self.table.show_rows(rows, len(answer.rows) if answer else 0, finder.options, finder.is_chosen, when_empty)
         self._legend.setText(legend_of(rows))
         if self.plot:
-            self.plot.setVisible(bool(answer))
+            self.plot.setVisible(bool(answer) and self._plotted != NO_PLOT)
         if answer and self._plotted == SCALING:
             self._made_plot().show_scaling(answer, finder.options)
-        elif answer:
+        elif answer and self._plotted == MEMORY:
             self._made_plot().show_memory(answer, rows, finder.options)
 
     def _made_plot(self) -> "LayoutPlot":

@@ -132,7 +132,6 @@ class TimelineView(TrackView):
         lanes = TimelinePainter(painter, self.chart, self.rows, *frame, document.selection.task, preview, matches)
         lanes.only = document.selection.simulated
         self._backdrop.draw(preview or lanes)
-        painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
         if not self.rows.bands:
             draw_text(
                 painter, area, "No lane matches the filter. Esc in its field clears it.", theme.now().muted, 0.5, 13
@@ -141,6 +140,7 @@ class TimelineView(TrackView):
             overlays.previous_end(preview, self.chart.result.timeline.makespan, "present plan")
         elif document.previous and not self.chart.trace:
             overlays.previous_end(lanes, document.previous.timeline.makespan)
+        painter.setClipRect(area.adjusted(0, RULER_HEIGHT, 0, 0))
         if document.selection.moment:
             overlays.moment(lanes, document.selection.moment)
         for layer in self.layers:

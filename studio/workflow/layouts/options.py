@@ -106,8 +106,8 @@ def held_by(request: Request) -> dict[str, Any]:
 
 
 def parse_held(text: str) -> Held:
-    """As in `TP 8`, `tp=8,zero=3` or `TP 4 · PP 2, recompute layer`."""
-    held, rest = {}, text.lower().strip(" ?")
+    """As in `TP 8`, `tp=8,zero=3`, `FSDP` or `TP 4 · PP 2, recompute layer`."""
+    held, rest = {}, re.sub(r"\bfsdp2?\b", "zero=3", text.lower().strip(" ?"))
     while rest := rest.lstrip(" ,;·"):
         if not (found := re.match(r"-*([a-z][a-z_-]*)(?:[\s=:]+|(?=\d))([\w-]+)", rest)):
             raise InputError(f"'{text}' should name parts of a layout, as in 'TP 8' or 'pp=4,zero=3'.")

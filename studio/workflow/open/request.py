@@ -211,6 +211,8 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
                     "memory alone. Partition again to balance them."
                 )
         project = replace(project, settings=replace(project.settings, **request.settings))
+    if request.settings.get("train") is False and project.settings.trains:
+        notes.append("--no-train had no effect, since data parallelism implies training; give --data-parallel 1 too.")
     project = with_nodes(project, request.nodes, notes)
     if project.recording or (gathered.bundle and gathered.bundle.ranks):
         with at(gathered.model.path if gathered.model else project.graph.name):

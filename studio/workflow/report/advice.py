@@ -23,6 +23,7 @@ from studio.model.units import TIME, rounded
 from studio.workflow.export.launch import is_language_model
 
 _NOTABLE_LOSS = 0.02
+_LEAST_USUAL_BUCKET = 1024
 
 
 def ignored_speeds(result: Result, previous: Result | None) -> Iterator[str]:
@@ -144,6 +145,8 @@ def idle_settings(result: Result) -> Iterator[str]:
         yield "The bucket size changes nothing, since the trace shows no DDP all-reduce of known size."
     elif settings.bucket and not graph.kinds.among(["AllReduce", "ReduceScatter"]).any():
         yield "The bucket size changes nothing, since there are no gradient reductions."
+    elif settings.bucket and settings.bucket < _LEAST_USUAL_BUCKET:
+        yield f"The bucket size is in bytes. For bucket_cap_mb={settings.bucket}, give {settings.bucket}MiB."
     elif not settings.bucket and settings.bucket_rule != "lancet":
         yield "The bucket rule changes nothing without a bucket size."
     for kind in dict.fromkeys(samples.kind for samples in project.curves):

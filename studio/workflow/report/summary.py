@@ -51,14 +51,16 @@ def as_json(
 ) -> dict[str, Any]:
     project, graph, placement = result.project, result.graph, result.placement
     found, (weight_bytes, matmul_flops) = Explanation(result), _totals(result)
+    of_trace = Findings.of(result) if project.is_trace else None
+    diagnosis = of_trace.diagnosis if of_trace else None
     return {
         "version": VERSION,
         "valid": not problems,
         "fits": result.fits,
-        "verdict": _verdict_text(result, problems),
+        "verdict": _verdict_text(result, problems, of_trace),
         "accuracy": trust(result).as_json(),
         "problems": [{"code": problem.code, "message": problem.message} for problem in problems],
-        "warnings": list(warnings),
+        "warnings": [*warnings, *trace.caveats(result, buckets)],
         "ops": len(graph),
         "dims": dict(project.dims),
         "parameters": throughput.parameters(project.graph),
@@ -106,7 +108,7 @@ def as_json(
         "critical_path": explanations.path_json(found),
         "order": result.order_name,
         **({"serving": serving.as_json(result, result.served)} if result.served else {}),
-        **(trace.as_json(result, buckets) if project.recording else {}),
+        **(trace.as_json(result, diagnosis, of_trace.host_ops, buckets) if of_trace and diagnosis else {}),
         **({"ablation": _ablation_figures(stages)} if stages else {}),
     }
 
@@ -240,11 +242,13 @@ def as_text(
     project, graph = result.project, result.graph
     found = Explanation(result)
     waits = explanations.idle_lines(found)
-    if project.recording:
+    of_trace = Findings.of(result) if project.is_trace else None
+    lead = [_verdict_text(result, problems, of_trace), *_remedy_lines(result, remedies)]
+    if of_trace and of_trace.diagnosis:
         ablation = [aligned(ablation_rows(stages), 1)] if stages else []
         invalid = [_validity(result, problems)] if problems else []
-        heading_figures_and_ranks, rest = (told := trace.blocks(result, buckets))[:3], told[3:]
-        return _joined([*heading_figures_and_ranks, waits, *rest, *ablation, *invalid])
+        title, figure_lines, ranks, *rest = trace.blocks(result, of_trace.diagnosis, of_trace.host_ops, buckets)
+        return _joined([lead, title, figure_lines, ranks, waits, *rest, *ablation, *invalid])
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""
     microbatches = project.settings.microbatches
@@ -282,7 +286,7 @@ def as_text(
     )
     peaks = _peak_rows(result)
     blocks = (
-        [_verdict_text(result, problems), *_remedy_lines(result, remedies)],
+        lead,
         [heading],
         aligned(figures, 2),
         *(
@@ -298,9 +302,9 @@ def as_text(
     return _joined(blocks)
 
 
-def _verdict_text(result: Result, problems: Sequence[Problem]) -> str:
-    if result.project.is_trace and not problems:
-        return trace_verdict(Findings.of(result))
+def _verdict_text(result: Result, problems: Sequence[Problem], of_trace: Findings | None) -> str:
+    if of_trace and not problems:
+        return trace_verdict(of_trace)
     return verdict(result, next(iter(problems), None)).text
 
 

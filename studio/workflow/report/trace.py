@@ -1,13 +1,15 @@
 """What the report of `run` says about a recorded trace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from studio.engine.explain.critical_path import CriticalPath
+import numpy as np
+
+from studio.engine.passes.scaling import ACTIVITY_TARGETS, scaled_ops
 from studio.engine.sim.metrics import busy_time, device_tasks
-from studio.engine.trace.diagnosis import BUSY_SHARE, Bound, Diagnosis, critical_path, diagnose
-from studio.engine.trace.host_ops import HostRow, host_table
+from studio.engine.trace.diagnosis import BUSY_SHARE, Bound, Diagnosis
+from studio.engine.trace.host_ops import HostRow
 from studio.engine.trace.kernels import kernel_table
 from studio.engine.trace.parallelism import Parallelism, Pipeline, parallelism_of
 from studio.engine.trace.replay import TIE_SHARE, BucketSweep, changes_link, has_what_ifs, recorded_bandwidth
@@ -50,16 +52,6 @@ def _is_what_if(result: Result) -> bool:
     return result.project.settings.replay and has_what_ifs(result.project)
 
 
-def _diagnosis(result: Result) -> Diagnosis:
-    is_plain_replay = result.project.settings.replay and not has_what_ifs(result.project)
-    return diagnose(result.project, result if is_plain_replay else None)
-
-
-def _path(result: Result, found: Diagnosis) -> tuple[Result, CriticalPath]:
-    """The replay whose host ops are ranked: the one with the what-ifs, if there are any."""
-    return (result, critical_path(result.timeline)) if _is_what_if(result) else (found.replayed, found.path)
-
-
 def device_title(project: Project, device: int) -> str:
     """Such as '3' for rank 3; or '0, gpu1' where that rank drives several devices."""
     rank = project.ranks[device]
@@ -70,8 +62,8 @@ def device_title(project: Project, device: int) -> str:
     )
 
 
-def as_json(result: Result, buckets: BucketSweep | None) -> dict[str, Any]:
-    found, project = _diagnosis(result), result.project
+def as_json(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: BucketSweep | None) -> dict[str, Any]:
+    project = result.project
     assert project.recording
     ranks = (waiting_and_idle_us(result, device) for device in range(len(found.ranks)))
     trace = {
@@ -105,7 +97,7 @@ def as_json(result: Result, buckets: BucketSweep | None) -> dict[str, Any]:
         for row in kernel_table(result)
     ]
     sweep = {"bucket_sweep": asdict(buckets) | {"bucket_cap_mb": buckets.best.cap_mb}} if buckets else {}
-    host_ops = [asdict(row) | {"kind": row.kind.name.lower()} for row in host_table(*_path(result, found))]
+    host_ops = [asdict(row) | {"kind": row.kind.name.lower()} for row in host_rows]
     return {"trace": trace, "kernels": kernels, "host_ops": host_ops, **sweep}
 
 
@@ -208,8 +200,25 @@ def bucket_advice(buckets: BucketSweep) -> str:
     return f"Use {cap}: it takes {buckets.gain:.1%} less time than the recorded buckets."
 
 
-def blocks(result: Result, buckets: BucketSweep | None) -> list[list[str]]:
-    project, found = result.project, _diagnosis(result)
+def caveats(result: Result, buckets: BucketSweep | None) -> list[str]:
+    """What the text says beside a what-if or a bucket size."""
+    return shared_core_caveats(result.project) if result.project.recording and (buckets or _is_what_if(result)) else []
+
+
+def _matches(result: Result) -> Iterator[str]:
+    """A pattern may catch more kernels than were meant."""
+    project = result.project
+    for scale in project.settings.scales:
+        if not (scale.ops or scale.what in ACTIVITY_TARGETS or scale.rank is not None):
+            named = np.zeros(len(project.graph), bool)
+            named[result.origin[scaled_ops(scale, result.graph, result.origin, project)]] = True
+            rows = (row for row in kernel_table(result) if named[row.ops].any())
+            if names := [printable(row.name)[:SHOWN_NAME_LENGTH] for row in rows]:
+                yield f"'{printable(scale.what)}' matches {listing(names, most=3)}."
+
+
+def blocks(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: BucketSweep | None) -> list[list[str]]:
+    project = result.project
     assert project.recording
     steps, step = project.recording.steps, project.settings.step
     shown_steps = steps if step is None else (step,)
@@ -221,12 +230,12 @@ def blocks(result: Result, buckets: BucketSweep | None) -> list[list[str]]:
     if parallelism.pipeline:
         figures.append(("Stages", "; ".join(map(group_title, parallelism.pipeline.stages))))
         figures += [("Balance", text)] if (text := slow_stage_text(parallelism.pipeline)) else []
-    host_rows, shared_cores = host_table(*_path(result, found)), shared_core_caveats(project)
+    shared_cores = caveats(result, buckets)
     if _is_what_if(result):
         change = result.makespan_us / found.replayed_us - 1 if found.replayed_us else 0.0
         asked, scope = "; ".join(what_ifs(project)) or "other settings", f" ({found.scope})" * bool(found.scope)
         figures.append(("What if", f"{asked}: {TIME.format(result.makespan_us)}, {change:+z.1%} on the replay{scope}"))
-        figures += [("", text) for text in shared_cores]
+        figures += [("", text) for text in (*_matches(result), *shared_cores)]
     caveat = [f"Drawn from {found.scope}: waiting counts as each bucket's fixed cost, which favors large buckets."]
     caveat = caveat * bool(found.scope) + shared_cores
     return [

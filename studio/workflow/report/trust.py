@@ -42,6 +42,7 @@ _GIVEN = {
     TimeSource.SCALED: ("Scaled profile", "The times are measured ones, scaled by estimates."),
     TimeSource.STATED: ("Stated times", "The times are those that the input states."),
 }
+_SHARED_CPU = " Busy cores of one CPU slow each other: balanced pipelines on two have had up to 25% less throughput."
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def _of_op_times(result: Result) -> Trust:
     estimated = totals[TimeSource.ESTIMATED :].sum() / (totals.sum() or 1)
     if totals.any() and estimated < 0.5:
         basis, detail = _GIVEN[TimeSource(int(totals[: TimeSource.ESTIMATED].argmax()))]
-        return Trust(basis, detail + f" {estimated:.0%} of the time is estimated." * bool(estimated >= NOTABLE_SHARE))
+        detail += f" {estimated:.0%} of the time is estimated." * bool(estimated >= NOTABLE_SHARE)
+        return Trust(basis, detail + _SHARED_CPU * _has_cores_side_by_side(result))
     share = result.op_time_us * (result.op_time_source >= TimeSource.ESTIMATED) / (totals.sum() or 1)
     fits, outside = _kernel_fits(result, share)
     if not fits:
@@ -120,6 +122,12 @@ def _of_op_times(result: Result) -> Trust:
     seen = f", which missed measured kernels by {error:.0%} at the median" if error else ""
     detail = f"Estimated by kernel models{seen}. Whole runs of this kind were not compared with measurements."
     return Trust("Kernel model", detail, error, tuple(dict.fromkeys(outside)))
+
+
+def _has_cores_side_by_side(result: Result) -> bool:
+    project = result.project
+    working = (each for each, its in zip(project.cluster.devices, result.devices, strict=True) if its.compute_us)
+    return bool(project.profile and project.profile.is_of_cpu) and sum(each.backend == "CPU" for each in working) > 1
 
 
 def _models(result: Result) -> list[KernelModel | None]:

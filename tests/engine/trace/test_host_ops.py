@@ -16,7 +16,7 @@ from studio.engine.trace.replay import sweep_buckets
 from studio.formats.native import project as project_file
 from studio.model.errors import InputError
 from studio.model.settings import Scale
-from studio.workflow.report.trace import shared_core_caveats
+from studio.workflow.report.summary import as_json
 from tests.formats.traces.test_kineto import event, launch
 from tests.support.kineto import opened
 
@@ -221,4 +221,5 @@ def test_gloos_sends_go_by_their_stated_peer_and_end_with_their_receive(tmp_path
     project = opened(tmp_path).project
     assert [each.comm_us for each in evaluate(project).devices] == [100, 600]
     assert changed(project, "rank:0=0").makespan_us == approx(100 + 900)
-    assert "gloo has cores to itself" in shared_core_caveats(project)[0]
+    assert "gloo has cores to itself" in as_json(changed(project, "rank:0=0"), [], [])["warnings"][0]
+    assert as_json(evaluate(project), [], [])["warnings"] == []

@@ -27,7 +27,7 @@ def previous_end(lanes: TimelinePainter, makespan: float, words: str = "before t
         lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
         is_whole = not lanes.chart.result.omitted.time_us  # Or this is not the time of the step.
-        _tag(lanes, words + f": {TIME.format(makespan)}" * is_whole, line.x1(), top + 2, theme.now().muted)
+        _tag(lanes, words + f": {TIME.format(makespan)}" * is_whole, line.x1(), top - 17, theme.now().muted)
 
 
 def preview_notice(lanes: TimelinePainter, result: Result) -> None:
@@ -108,11 +108,11 @@ def advice(lanes: TimelinePainter, box: QRectF) -> None:
 
 
 def _tag(lanes: TimelinePainter, text: str, x: float, top: float, color: QColor) -> None:
-    """Left of `x` if there is room, and on its own ground, so that it can be read over bars."""
+    """Left of `x` if there is room, and on its own ground, so that it can be read over bars and the ruler's marks."""
     painter, width = lanes.painter, width_of(text, 10) + 6
     left = x - 2 - width
     box = QRectF(left if left >= lanes.scale.left else x + 2, top, width, 13)
-    painter.fillRect(box, theme.translucent(theme.now().paper, 0.9))
+    painter.fillRect(box, theme.now().paper)
     draw_text(painter, box, text, color, 0.5, 10)
 
 

@@ -214,7 +214,7 @@ class BarPainter:
             texts = labels_of(self._result, _KINDS[kind], self._first[own.index], self._lanes.chart.trace is not None)
             rooms, styles = (own.right - own.left - 4).astype(int), self._style[own.index].tolist()
             if _KINDS[kind] in (RowKind.PARTITIONS, RowKind.LAYERS):
-                texts = in_one_style(texts, rooms.tolist())
+                texts = in_one_style(texts, rooms.tolist(), may_shorten=_KINDS[kind] is RowKind.PARTITIONS)
             inks = {style: self._colors(style)[1] for style in set(styles)}
             places = own.left.tolist(), rooms.tolist(), self._sampled.row[own.index].tolist()
             for choices, style, left, room, row in zip(texts, styles, *places, strict=True):
@@ -255,10 +255,10 @@ def _label(choices: Choices, room: int, pixels: int) -> str:
     return first_to_fit(choices, room, pixels) or choices[0] * (room >= _SHORTEN_FROM)
 
 
-def in_one_style(texts: list[Choices], rooms: list[int]) -> list[Choices]:
+def in_one_style(texts: list[Choices], rooms: list[int], may_shorten: bool = False) -> list[Choices]:
     """Numbered bars are all shortened alike, so that a row never reads `layers.9, 10, layers.11`.
 
-    They get the longest form that fits most of them.
+    They get the longest form that fits most of them. The others stay blank, unless they `may_shorten` it further.
     """
     series = [at for at, choices in enumerate(texts) if len(choices) > 1 and choices[-1][-1:].isdecimal()]
     if not series:
@@ -269,7 +269,7 @@ def in_one_style(texts: list[Choices], rooms: list[int]) -> list[Choices]:
     least = 0.0 if back else width_of(longest[-1]) + 0.5  # If not even the numbers all fit, a few would be noise.
     styled = list(texts)
     for at in series:
-        styled[at] = texts[at][-max(back, 1) :][:1] if rooms[at] >= least else ("",)
+        styled[at] = texts[at][-max(back, 1) :][: None if may_shorten else 1] if rooms[at] >= least else ("",)
     return styled
 
 
