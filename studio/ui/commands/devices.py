@@ -99,15 +99,18 @@ def _remove(window: Workbench) -> None:
 
 def _support(window: Workbench) -> None:
     result, chosen = window.document.result, _chosen(window)
+    if not (result and chosen):
+        return
 
     def apply(support: Support) -> None:
         changed = [replace(device, supported=support[0], unsupported=support[1]) for device in chosen]
         window.document.edit_as_shown(
-            f"Change the ops of {_names(chosen)}", lambda project: reduce(edit.change_device, changed, project)
+            f"Change the ops of {_names(chosen)}",
+            lambda project: reduce(edit.change_device, changed, project),
+            result.project,
         )
 
-    if result and chosen:
-        SupportDialog(window, result.project.graph, chosen).ask(apply)
+    SupportDialog(window, result.project.graph, chosen).ask(apply)
 
 
 def _links(window: Workbench) -> None:
@@ -116,5 +119,6 @@ def _links(window: Workbench) -> None:
             lambda cluster: window.document.edit_as_shown(
                 "Change nodes and links",
                 lambda project: project if cluster == project.cluster else replace(project, cluster=cluster),
+                result.project,
             )
         )

@@ -140,11 +140,13 @@ def _delete(document: Document) -> None:
 
 def _properties(window: Workbench) -> None:
     document = window.document
-    if document.result and _has_one(document):
+    if (result := document.result) and _has_one(document):
         position = _touched(document)[0]
-        PartitionDialog(window, document.result, position).ask(
+        PartitionDialog(window, result, position).ask(
             lambda changed: document.edit_as_shown(
-                f"Change {changed.name}", lambda project: edit.change_partition(project, position, changed)
+                f"Change {changed.name}",
+                lambda project: edit.change_partition(project, position, changed),
+                result.project,
             )
         )
 

@@ -257,12 +257,12 @@ class Document(QObject):
             self.preview, self.previews_a_drop = preview, is_drop and preview is not None
             self.preview_changed.emit()
 
-    def edit_as_shown(self, label: str, change: Change) -> None:
-        """An edit that names partitions or devices by their position in what is on screen.
+    def edit_as_shown(self, label: str, change: Change, shown: Project | None = None) -> None:
+        """An edit that names partitions or devices by their position in what is on screen, or was `shown` in a dialog.
 
         It stops a search or an optimizer, and applies to the plan that was shown, whatever that had found since.
         """
-        shown = self.snapshot.project if self.snapshot else None
+        shown = shown or (self.snapshot.project if self.snapshot else None)
         takes_over = bool(self.stoppable) and not any(job.edits for job in self._jobs)
         if self._job and self._job.progress:
             self._job.progress.cancel()

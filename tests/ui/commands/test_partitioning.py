@@ -7,6 +7,7 @@ from PySide6.QtGui import QContextMenuEvent, QImage
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QCheckBox
 
+from studio.engine.edit.partitions import merge_partitions
 from studio.model.cluster import Cluster
 from studio.ui.commands import menu_bar as commands
 from studio.ui.panels.placement import COLUMNS
@@ -181,3 +182,16 @@ def test_no_shortcut_or_mnemonic_serves_twice(small):
     for menu in (*menus, commands.for_selection(small)):
         letters = re.findall(r"&(\w)", " ".join(each.title for each in menu if each).lower())
         assert len(letters) == len(set(letters)), letters
+
+
+def test_a_dialog_changes_nothing_if_a_waiting_edit_has_changed_the_plan_under_it(small):
+    document = small.document
+    click_log(small, 1)
+    driver.trigger(small, "Plan", "Partition", "Rename and Properties…")
+    document.edit("Merge", lambda project: merge_partitions(project, positions=[0, 1]))
+    driver.wait_until(lambda: not document.running)
+    merged, failures = document.snapshot.project, []
+    document.failed.connect(failures.append)
+    driver.dialog(small).name.setText("renamed")
+    driver.answer(small, "OK")
+    assert document.snapshot.project is merged and "in the meantime" in failures[0]
