@@ -280,3 +280,12 @@ def test_weights_that_exceed_all_devices_are_spread_evenly_and_the_fewest_that_f
         return tried.fits and not tried.problems
 
     assert [it.title for it in remedies(result)] == [f"{next(filter(runs, range(2, 25)))} Devices"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "share", "doubts"), [("float8", 0.95, True), ("float8", 0.3, False), ("bfloat16", 0.95, False)]
+)
+def test_a_near_miss_in_float8_is_said_to_be_uncertain(precision, share, doubts):
+    project = opened(devices="H100", share=share, train=True, mixed_precision=precision)
+    said = verdict(evaluate(project))
+    assert said.is_bad and ("It may fit" in said.text) == doubts

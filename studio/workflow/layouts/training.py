@@ -51,6 +51,8 @@ class TrainingSearch:
         if not (settings.mixed_precision or settings.precision):
             settings = replace(settings, mixed_precision="bfloat16")
         self._project = project = replace(project, settings=settings)
+        if settings.mixed_precision == "float8":
+            self._notes.append("activations count as 16-bit; a framework that keeps some in 8 bits fits more layouts.")
         self._launch = launch_of(project, Layout())
         framework = FRAMEWORKS.get(options.framework)
         if framework and (objection := self._objection(Layout(zero=3))):

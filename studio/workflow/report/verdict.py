@@ -101,9 +101,12 @@ def _out_of_memory(result: Result) -> Verdict:
             True,
             _ops_on(result, worst),
         )
+    is_float8 = result.is_training and result.project.settings.mixed_precision == "float8"
+    is_near = figures.needed_bytes - figures.peak_activation_bytes / 2 <= devices[worst].memory
+    doubt = " It may fit if the framework keeps activations in 8 bits." * (is_float8 and is_near)
     return Verdict(
         f"{_name(result, worst)}{others} runs out of memory {when}: it needs {SIZE.format(figures.needed_bytes)} "
-        f"and has {SIZE.format(devices[worst].memory)}; {_largest_use(result, worst, figures)}.",
+        f"and has {SIZE.format(devices[worst].memory)}; {_largest_use(result, worst, figures)}.{doubt}",
         True,
         _ops_on(result, worst),
     )
