@@ -21,7 +21,7 @@ from studio.formats.native.presets import preset_cluster, preset_device
 from studio.formats.profiles.nccl.runs import kind_named
 from studio.formats.readers import Loaded, Measurements, Purpose, is_pytorch_trace, load, load_ranks, rank_reader
 from studio.model.cluster import Cluster
-from studio.model.errors import InputError, at, listing
+from studio.model.errors import InputError, at, counted, listing
 from studio.model.plan import Plan
 from studio.model.progress import UNWATCHED, Progress
 from studio.model.project import Project, Source
@@ -191,6 +191,7 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
     has_plan = bool(gathered.plan or (gathered.bundle and (gathered.bundle.plan or gathered.bundle.ranks)))
     if gathered.bundle and request.scenario is not None:
         raise InputError("--scenario: only a .studio project has scenarios; store one with --save-scenario.")
+    keeps_its_layout = False
     if gathered.bundle:
         project = _new_project(gathered, gathered.bundle, current, notes)
         strategy = strategy or (None if has_plan or is_one_rank(project) else DEFAULT_STRATEGY)
@@ -211,6 +212,8 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
                     "memory alone. Partition again to balance them."
                 )
         project = replace(project, settings=replace(project.settings, **request.settings))
+        old, new = ((each.settings.on_mesh, each.settings.mesh) for each in (stored, project))
+        keeps_its_layout = old == new and not (gathered.cluster or request.options.stages)
     if request.settings.get("train") is False and project.settings.trains:
         notes.append("--no-train had no effect, since data parallelism implies training; give --data-parallel 1 too.")
     project = with_nodes(project, request.nodes, notes)
@@ -219,10 +222,12 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             project = _as_trace(project, gathered)
     if not project.is_trace:
         listed = project.cluster
-        project = with_stages(project, request.options.stages, notes)
+        project = project if keeps_its_layout else with_stages(project, request.options.stages, notes)
         if "pipeline" not in request.settings:
             project = replace(project, settings=with_usual_schedule(project.settings, request.options.virtual_stages))
         lost_its_plan = len(project.cluster.devices) != len(listed.devices) and not gathered.plan
+        if lost_its_plan and not (gathered.bundle or request.options.stages or request.strategy):
+            notes.append(f"the plan was made anew, for {counted(len(project.cluster.devices), 'stage')}; see --stages.")
         if lost_its_plan or (project.settings.on_mesh and gathered.bundle and not has_plan):
             strategy = strategy or DEFAULT_STRATEGY
     if gathered.profiles:

@@ -34,7 +34,12 @@ def agrees_with_a_fresh_window(window, witness, folder):
     ours, theirs = window.document.result, witness.document.result
     assert witness.document.path == saved and not witness.banner.isVisible(), witness.banner.label.text()
     project_file.save(theirs.project, again)
-    assert gzip.decompress(saved.read_bytes()) == gzip.decompress(again.read_bytes()), "reopening changed the project"
+    first, second = (gzip.decompress(path.read_bytes()) for path in (saved, again))
+    if first != second:
+        at = max(
+            next((at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]), 0) - 200, 0
+        )
+        raise AssertionError(f"reopening changed {first[at : at + 400]} to {second[at : at + 400]}")
     assert np.array_equal(ours.timeline.start, theirs.timeline.start), "the starts differ from a fresh evaluation"
     assert np.array_equal(ours.timeline.end, theirs.timeline.end), "the ends differ from a fresh evaluation"
     assert [each.message for each in ours.problems] == [each.message for each in theirs.problems], "problems differ"
