@@ -14,6 +14,7 @@ from studio.cli.sweep import add_sweep_flags, to_sweep_flags
 from studio.cli.terminal import BAD_INPUT, INTERRUPTED, plain_terminal
 from studio.engine.core.kernel import interpreting_while
 from studio.model.errors import InputError, suggestion
+from studio.model.layout import DEGREES
 from studio.version import __version__
 from studio.workflow.report.summary import OUT_OF_MEMORY
 from studio.workloads.templates import TEMPLATES
@@ -80,6 +81,14 @@ _MOST_USED = {
     "--export FILE": "An image, a plan, a project or a launch script, by suffix",
     "--json": "The report for scripts",
 }
+_FLAGS_ELSEWHERE = {
+    **{short.lower(): f"--{name.replace('_', '-')}" for name, short in DEGREES.items()},
+    **dict.fromkeys(("gpu", "gpus"), "--devices"),
+    **dict.fromkeys(("batch", "batch-size"), "--dim batch=N"),
+    **dict.fromkeys(("seq-len", "seq-length", "sequence"), "--dim sequence=N"),
+    "fsdp": "--zero 3",
+}
+"""What other tools call them."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,9 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     parser = parser_of(command)
     arguments, unknown = parser.parse_known_intermixed_args(rest)
     if unknown:
-        meant = suggestion(unknown[0].partition("=")[0], parser._option_string_actions, 0.75)
+        flag = unknown[0].partition("=")[0]
+        usual = _FLAGS_ELSEWHERE.get(flag.lstrip("-").replace("_", "-"))
+        meant = f" Did you mean '{usual}'?" if usual else suggestion(flag, parser._option_string_actions, 0.8)
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{meant and '.'}{meant}")
     return command, arguments
 

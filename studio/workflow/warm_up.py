@@ -6,7 +6,6 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from subprocess import DEVNULL, Popen
@@ -89,9 +88,21 @@ def stop() -> None:
         _process().wait()
 
 
-if __name__ == "__main__":
-    from filelock import FileLock
+def _fill_cache() -> None:
+    for step in STEPS:
+        step()
 
-    with FileLock(sys.argv[1]) if sys.argv[1:] else nullcontext():  # Commands in a row must not all compile at once.
-        for step in STEPS:
-            step()
+
+def _fill_cache_or_wait(lock_path: str) -> None:
+    """Commands in a row each start a process, and only the first need compile."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(lock_path, timeout=0):
+            _fill_cache()
+    except Timeout:
+        FileLock(lock_path).acquire()
+
+
+if __name__ == "__main__":
+    _fill_cache_or_wait(sys.argv[1]) if sys.argv[1:] else _fill_cache()

@@ -138,6 +138,8 @@ def test_help_leads_with_the_usual_options(capsys):
     [
         ("--microbatch 4", "Did you mean '--microbatches'?"),
         ("--tensor_parallel=2", "Did you mean '--tensor-parallel'?"),
+        ("--pp 2", "Did you mean '--stages'?"),
+        ("--gpus 2", "Did you mean '--devices'?"),
         ("--data-parallel 2 --bucket 25", "give 25MiB"),
         ("--data-parallel 2 --no-train", "data parallelism implies training"),
     ],

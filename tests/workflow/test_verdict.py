@@ -289,3 +289,11 @@ def test_a_near_miss_in_float8_is_said_to_be_uncertain(precision, share, doubts)
     project = opened(devices="H100", share=share, train=True, mixed_precision=precision)
     said = verdict(evaluate(project))
     assert said.is_bad and ("It may fit" in said.text) == doubts
+
+
+def test_savings_are_offered_with_more_stages_if_that_takes_fewer_gpus():
+    settings = {"train": True, "mixed_precision": "bfloat16", "data_parallel": 4}
+    result = evaluate(opened("template:transformer,layers=12,sequence=64,vocabulary=512", "4xH100", 0.22, **settings))
+    best, plain = found = remedies(result)
+    assert "ZeRO" in best.title and best.project.cluster.gpus < plain.project.cluster.gpus
+    assert all(each.result.fits for each in found)

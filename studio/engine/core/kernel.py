@@ -10,7 +10,7 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MOST_INTERPRETED_ITEMS = 200_000
+MOST_INTERPRETED_ITEMS, MOST_IN_ALL_CALLS = 200_000, 3_000_000
 """In a kernel's arguments. Beyond that, plain Python would be slower than waiting for the compiler."""
 
 _compiling = threading.RLock()
@@ -35,7 +35,7 @@ class _Kernel:
         self._writes_arguments = writes_arguments
         self._compiled: Callable[..., Any] | None = None
         self._linked: Callable[..., Any] | None = None
-        self.loops_long = False
+        self.items_left = MOST_IN_ALL_CALLS
         self.__doc__ = function.__doc__
 
     def __call__(self, *arguments: Any) -> Any:
@@ -60,8 +60,9 @@ class _Kernel:
         return self._with_callees(_Kernel.interpreted)
 
     def _can_wait(self, arguments: tuple[Any, ...]) -> bool:
-        if not _is_cache_being_filled or self.loops_long or _items(arguments) > MOST_INTERPRETED_ITEMS:
+        if not _is_cache_being_filled or (items := _items(arguments)) > min(self.items_left, MOST_INTERPRETED_ITEMS):
             return False
+        self.items_left -= items
         return _is_yet_to_be_cached(self._function) and _is_cache_being_filled()
 
     def _with_callees(self, version: Callable[["_Kernel"], Callable[..., Any]]) -> FunctionType:
@@ -139,5 +140,5 @@ def lean_kernel(function: Function) -> Function:
 
 def never_interpreted(a_kernel: Function) -> Function:
     """For a kernel that loops for long over little data, so that it is always worth compiling."""
-    cast(_Kernel, a_kernel).loops_long = True
+    cast(_Kernel, a_kernel).items_left = 0
     return a_kernel

@@ -204,16 +204,18 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             )
         stored = stored if request.scenario is None else switched(stored, request.scenario)
         project = with_dims(stored, request.dims, notes)
-        if gathered.cluster:
-            project = _on_cluster(project, gathered.cluster)
+        project = replace(project, settings=replace(project.settings, **request.settings))
+        keeps_its_layout = not request.options.stages and _takes_the_same_gpus(project, stored, gathered.cluster)
+        if cluster := gathered.cluster:
+            if keeps_its_layout:
+                bare = replace(project, cluster=cluster, plan=Plan.whole(len(project.graph), cluster.devices[0].id))
+                cluster = with_stages(bare, len(stored.cluster.devices), notes).cluster
+            project = _on_cluster(project, cluster)
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append(
                     "the plan used devices that the new cluster lacks, so its partitions were given new ones, by "
                     "memory alone. Partition again to balance them."
                 )
-        project = replace(project, settings=replace(project.settings, **request.settings))
-        old, new = ((each.settings.on_mesh, each.settings.mesh) for each in (stored, project))
-        keeps_its_layout = old == new and not (gathered.cluster or request.options.stages)
     if request.settings.get("train") is False and project.settings.trains:
         notes.append("--no-train had no effect, since data parallelism implies training; give --data-parallel 1 too.")
     project = with_nodes(project, request.nodes, notes)
@@ -306,6 +308,16 @@ def _new_project(gathered: Gathered, bundle: Bundle, current: Project | None, no
     kept = source if source.dims or source.format in ("onnx", "pt2") else None  # Otherwise the graph says it all.
     settings = settings_for(bundle, gathered.request.settings, notes)
     return Project(graph, cluster, plan, settings, source=kept, dims=dims, recording=bundle.recording)
+
+
+def _takes_the_same_gpus(project: Project, stored: Project, cluster: Cluster | None) -> bool:
+    """If so, a mesh keeps its stages and its plan, however they came about."""
+    if not (project.settings.on_mesh and stored.settings.on_mesh):
+        return False
+    new, old = project.settings.mesh, stored.settings.mesh
+    new.check()
+    is_as_large = cluster is None or cluster.gpus == stored.cluster.gpus
+    return is_as_large and (new.tensor, new.context, new.data) == (old.tensor, old.context, old.data)
 
 
 def _on_cluster(project: Project, cluster: Cluster) -> Project:

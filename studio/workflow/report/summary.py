@@ -21,6 +21,7 @@ from studio.model.result import Problem, Result
 from studio.model.settings import PIPELINE_TITLES
 from studio.model.timeline import TimeSource
 from studio.model.units import SIZE, TIME, WORK, rounded
+from studio.workflow.export.launch import is_language_model
 from studio.workflow.open.dimensions import spell_dims
 from studio.workflow.planning import spell_layout
 from studio.workflow.report import explanations, serving, trace
@@ -311,10 +312,18 @@ def _verdict_text(result: Result, problems: Sequence[Problem], of_trace: Finding
 def _remedy_lines(result: Result, remedies: Sequence[Remedy] | None) -> list[str]:
     if remedies is None:
         return []
+    project = result.project
+    needs_more = all(remedy.project.cluster.gpus > project.cluster.gpus for remedy in remedies)
+    search = "The command `layouts` also tries tensor, expert and data parallelism, which may take fewer GPUs."
+    others = [search] * (needs_more and is_language_model(project) and (result.is_training or bool(result.served)))
     if not remedies:
-        return ["More stages and recomputation do not make it fit. Use a smaller batch, or devices with more memory."]
-    heading = "What would help:" if result.served else "What would help, and how it changes the time:"
-    return [heading, *(f"  {line}" for line in aligned([(it.title, it.price) for it in remedies], 2))]
+        return [
+            "More stages and recomputation do not make it fit.",
+            *(others or ["Use smaller tensors, or more memory."]),
+        ]
+    measure = "step time" if result.is_training else "time per microbatch"
+    heading = "What would help:" if result.served else f"What would help, and how it changes the {measure}:"
+    return [heading, *(f"  {line}" for line in aligned([(it.title, it.price) for it in remedies], 2)), *others]
 
 
 def remedies_json(remedies: Sequence[Remedy]) -> list[dict[str, Any]]:

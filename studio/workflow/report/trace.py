@@ -213,7 +213,7 @@ def _matches(result: Result) -> Iterator[str]:
             named = np.zeros(len(project.graph), bool)
             named[result.origin[scaled_ops(scale, result.graph, result.origin, project)]] = True
             rows = (row for row in kernel_table(result) if named[row.ops].any())
-            if names := [printable(row.name)[:SHOWN_NAME_LENGTH] for row in rows]:
+            if names := [_shortened(row.name) for row in rows]:
                 yield f"'{printable(scale.what)}' matches {listing(names, most=3)}."
 
 

@@ -345,9 +345,10 @@ def _fitting(result: Result, progress: Progress) -> Iterator[tuple[str, Result]]
         kept = evaluate(_with(project, **settings))
         return kept if _runs(kept) or devices_used(kept) == 1 else planned(kept.project)
 
-    weights = least_weight_bytes(result.graph)
+    weights, has_enough_devices = least_weight_bytes(result.graph), False
     if weights <= sum(device.memory for device in project.cluster.devices):
-        yield "Rebalance", planned(project)
+        yield "Rebalance", (rebalanced := planned(project))
+        has_enough_devices = _runs(rebalanced) and not keeps_its_stages(project)
     if result.fits and all(problem.code != "memory" for problem in result.problems):
         return
     if result.served:
@@ -363,10 +364,13 @@ def _fitting(result: Result, progress: Progress) -> Iterator[tuple[str, Result]]
     if len(savings) > 1 and not any(map(_runs, alone)):
         alone.append(saving(together))
         yield " + ".join(strongest), alone[-1]
+    if has_enough_devices:
+        return
     if more := _fewest_devices(project, weights, planned, progress):
         yield more
-    elif savings and not any(map(_runs, alone)) and (more := _fewest_devices(alone[-1].project, 0, planned, progress)):
-        yield " + ".join((*strongest, more[0])), more[1]
+    both = savings and not any(map(_runs, alone)) and _fewest_devices(alone[-1].project, 0, planned, progress)
+    if both and (not more or both[1].project.cluster.gpus < more[1].project.cluster.gpus):
+        yield " + ".join((*strongest, both[0])), both[1]
 
 
 def _fewest_devices(
