@@ -13,6 +13,8 @@ from tests.ui import driver
 @pytest.fixture(scope="session", autouse=True)
 def themed(qapp):
     theme.apply(qapp)
+    yield
+    qapp.clipboard().clear()  # The offscreen platform would free its content after Python has ended.
 
 
 @pytest.fixture

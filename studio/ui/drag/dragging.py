@@ -264,7 +264,8 @@ class Grip:
         if event.modifiers() & ADDING_KEYS:
             document.select(document.selection.toggled(hit))
         elif held.partition == held.device == held.task == NONE and self._is_part_of_more(hit):
-            self._on_click = lambda: document.select(hit)
+            pressed_on = document.result  # An edit or a file may arrive before the release.
+            self._on_click = lambda: document.select(hit) if document.result is pressed_on else None
         else:
             document.select(hit)
 

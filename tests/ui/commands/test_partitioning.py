@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QApplication, QCheckBox
 from studio.engine.edit.partitions import merge_partitions
 from studio.model.cluster import Cluster
 from studio.ui.commands import menu_bar as commands
+from studio.ui.core.selection import Selection
 from studio.ui.panels.placement import COLUMNS
 from studio.ui.shell.menus import Command
 from studio.ui.widgets.controls import Button
@@ -195,3 +196,12 @@ def test_a_dialog_changes_nothing_if_a_waiting_edit_has_changed_the_plan_under_i
     driver.dialog(small).name.setText("renamed")
     driver.answer(small, "OK")
     assert document.snapshot.project is merged and "in the meantime" in failures[0]
+
+
+def test_a_press_that_outlasts_its_model_selects_nothing_in_the_next(small):
+    small.document.select(Selection(np.arange(6)))
+    point = driver.bar(small, "layers.5")
+    QTest.mousePress(small.windowHandle(), driver.LEFT, driver.PLAIN, point)
+    driver.open_project(small, make_project(chain([10] * 2, size=1)))
+    driver.release(small, point)
+    assert not len(small.document.selection.ops)

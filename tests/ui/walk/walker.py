@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 from random import Random
 
+import pytest
 from PySide6.QtCore import QCoreApplication, QEvent, QPointF, QRectF, QTimer
 from PySide6.QtWidgets import QApplication, QMenu, QToolTip
 
@@ -22,6 +23,13 @@ from tests.ui.walk.markup import misshown
 
 STEPS_ELSEWHERE = 3
 """In another model that it has happened to open, before it returns to its own."""
+
+
+def _mouse_handlers():
+    modules = [module for name, module in sys.modules.items() if name.startswith("studio.ui.")]
+    kinds = {kind for module in modules for kind in vars(module).values() if isinstance(kind, type)}
+    own = (kind for kind in kinds if kind.__module__.startswith("studio.ui."))
+    return [(kind, name) for kind in own for name in vars(kind) if name.startswith("mouse") and name.endswith("Event")]
 
 
 class Walker(logging.Handler):
@@ -47,9 +55,13 @@ class Walker(logging.Handler):
         self._hook, sys.excepthook = sys.excepthook, lambda kind, error, trace: self._fault(error)
         logging.getLogger("studio").addHandler(self)
         self._rescue.start()
+        self._patches = pytest.MonkeyPatch()
+        for kind, name in _mouse_handlers():
+            self._patches.setattr(kind, name, self._caught(vars(kind)[name]))
         return self
 
     def __exit__(self, *_):
+        self._patches.undo()
         self._rescue.stop()
         logging.getLogger("studio").removeHandler(self)
         sys.excepthook = self._hook
@@ -236,6 +248,10 @@ class Walker(logging.Handler):
             check(*arguments)
         except Exception as error:
             self._fault(error)
+
+    def _caught(self, handler):
+        """Under QTest and Python 3.11, PySide crashes on an IndexError that leaves a handler."""
+        return lambda widget, event: self._check(handler, widget, event)
 
     def _fault(self, error):
         """One of each kind, with the steps that led to it."""

@@ -90,6 +90,7 @@ class Pointer(QObject):
         self._shown = Hover()
         view.viewport().setMouseTracking(True)
         view.installEventFilter(self)
+        view.document.opened.connect(self.cancel)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """During a press, Esc is the gesture's and not the menu's."""
