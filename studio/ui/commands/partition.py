@@ -109,6 +109,7 @@ def _step(document: Document, forwards: bool, by_op: bool) -> None:
         if document.result and (stage := position(document.result.project)) != NONE:
             document.select(Selection.of_partition(document.result, stage))
 
+    select(None)  # Or a key that comes right after the edit would find the selected layer in the next stage.
     label = f"Move the boundary of {name}"
     (document.edit_as_shown if document.stoppable else document.edit)(label, change)
     document.run(label, lambda _: None, select)

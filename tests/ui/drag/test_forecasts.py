@@ -168,6 +168,7 @@ def test_keys_move_the_end_of_the_selected_stage(staged):
     driver.click(staged, driver.bar(staged, "layers.2"))
     for _ in range(3):  # Faster than they are worked out.
         QTest.keyClick(staged.windowHandle(), Qt.Key.Key_BracketLeft, Qt.KeyboardModifier.AltModifier)
+        assert staged.document.selection.partition == 0 or 0 in staged.document.selection.ops
     driver.wait_idle(staged)
     assert assignment(staged) == [0, 1, 1, 1, 1, 2] and "p0 would be left empty" in staged.banner.label.text()
     driver.press(staged, Qt.Key.Key_BracketRight, Qt.KeyboardModifier.AltModifier)
