@@ -12,7 +12,6 @@ from studio.cli.flags import add_request_flags, add_run_flags, to_measuring, to_
 from studio.cli.layouts import add_layouts_flags, layouts
 from studio.cli.sweep import add_sweep_flags, to_sweep_flags
 from studio.cli.terminal import BAD_INPUT, INTERRUPTED, plain_terminal
-from studio.engine.core.kernel import interpreting_while
 from studio.model.errors import InputError, suggestion
 from studio.model.layout import DEGREES
 from studio.version import __version__
@@ -61,10 +60,9 @@ def _dispatch(command: str, arguments: argparse.Namespace) -> int:
 
 
 def _compiling_aside() -> AbstractContextManager[None]:
-    """The compiler is left to finish after the command, since one that is stopped every time would never get far."""
-    from studio.workflow import warm_up
+    from studio.workflow.warm_up import compiling_aside
 
-    return interpreting_while(warm_up.is_running)
+    return compiling_aside()
 
 
 _MOST_USED = {

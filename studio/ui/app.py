@@ -5,7 +5,6 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from studio.engine.core.kernel import interpreting_while
 from studio.formats.io.files import home_folder
 from studio.model.errors import InputError
 from studio.workflow.open.examples import DEFAULT_EXAMPLE
@@ -54,10 +53,10 @@ def show_window(request: Request) -> int:
     from studio.ui.core.worker import explain
     from studio.ui.jobs.files import has_options
     from studio.ui.window import MainWindow
-    from studio.workflow import warm_up
+    from studio.workflow.warm_up import compiling_aside
 
     share_one_heap()
-    with interpreting_while(warm_up.is_running):
+    with compiling_aside():
         window = MainWindow(home_folder())
         share_interpreter(window.document)
         window.show_as_last_time()
@@ -70,7 +69,6 @@ def show_window(request: Request) -> int:
         sys.excepthook = lambda kind, error, trace: window.banner.show_error(f"That did not work: {explain(error)}")
         _end_gracefully(app, window)
         status = app.exec()
-    warm_up.stop()
     if window.left_work_behind:
         os._exit(status)  # Tearing the interpreter down under a running job could crash.
     return status

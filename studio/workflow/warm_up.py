@@ -5,14 +5,15 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from subprocess import DEVNULL, Popen
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from studio.engine.core.kernel import interpreting_while
 from studio.engine.edit.moves import OntoDevice, move
 from studio.engine.evaluate import evaluate
 from studio.engine.explain.explanation import Explanation
@@ -70,39 +71,27 @@ def _layouts() -> None:
 STEPS: tuple[Callable[[], None], ...] = (_simulate_and_drag, _train, _search, _layouts, _trace, _overlap)
 
 
-@cache
-def _process() -> Popen[bytes]:
-    command = [sys.executable, "-P", "-m", __name__, str(user_cache_path("partition-studio") / "compiling.lock")]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    return Popen(command, env=environment, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+@contextmanager
+def compiling_aside() -> Iterator[None]:
+    """The first kernel that is not cached starts a process that compiles all; meanwhile small jobs are interpreted.
 
+    The process ends with the block, since it writes into the installation, which a script may be about to remove.
+    """
+    with ExitStack() as at_exit:
 
-def is_running() -> bool:
-    """The first call starts the process."""
-    return _process().poll() is None
+        @cache
+        def compiler() -> Popen[bytes]:
+            environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+            command = [sys.executable, "-P", "-m", __name__]
+            process = Popen(command, env=environment, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            at_exit.callback(process.wait)
+            at_exit.callback(process.kill)
+            return process
 
-
-def stop() -> None:
-    if _process.cache_info().currsize:
-        _process().kill()
-        _process().wait()
-
-
-def _fill_cache() -> None:
-    for step in STEPS:
-        step()
-
-
-def _fill_cache_or_wait(lock_path: str) -> None:
-    """Commands in a row each start a process, and only the first need compile."""
-    from filelock import FileLock, Timeout
-
-    try:
-        with FileLock(lock_path, timeout=0):
-            _fill_cache()
-    except Timeout:
-        FileLock(lock_path).acquire()
+        with interpreting_while(lambda: compiler().poll() is None):
+            yield
 
 
 if __name__ == "__main__":
-    _fill_cache_or_wait(sys.argv[1]) if sys.argv[1:] else _fill_cache()
+    for step in STEPS:
+        step()

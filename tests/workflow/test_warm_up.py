@@ -1,7 +1,12 @@
 """A kernel that the warm-up misses would be interpreted, and would start the warm-up again, in every command."""
 
 import importlib
+import os
 import pkgutil
+import subprocess
+import sys
+
+import pytest
 
 import studio.engine
 from studio.engine.core.kernel import _Kernel
@@ -20,3 +25,11 @@ def test_the_warm_up_calls_every_kernel_that_python_calls(monkeypatch):
         step()
     missed = {(each.__module__, each.__name__) for each in functions - called}
     assert called and missed - callees == set()
+
+
+def test_a_command_with_nothing_compiled_leaves_no_process_behind(tmp_path):
+    command = [sys.executable, "-c", "from studio.cli import main; exit(main())", "run", "template:gpt-2,layers=1"]
+    with subprocess.Popen(command, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, process_group=0) as process:
+        assert process.wait() == 0
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
