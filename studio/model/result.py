@@ -8,6 +8,7 @@ import numpy as np
 
 from studio.model import kinds
 from studio.model.arrays import Flags, Floats, Ints, Ragged, ints
+from studio.model.cluster import Device
 from studio.model.graph import Graph
 from studio.model.project import Project
 from studio.model.serving import DECODE, Served
@@ -186,12 +187,12 @@ class Result:
         return max(1 - sum(busy) / len(busy) / (self.timeline.makespan + self.omitted.time_us), 0.0) if busy else 0.0
 
     @property
-    def computing_devices(self) -> int:
-        return sum(device.compute_us > 0 for device in self.devices)
+    def computing_devices(self) -> list[Device]:
+        return [each for each, its in zip(self.project.cluster.devices, self.devices, strict=True) if its.compute_us]
 
     @property
     def is_pipelined_training(self) -> bool:
-        return self.is_training and self.computing_devices > 1
+        return self.is_training and len(self.computing_devices) > 1
 
     @property
     def exposed_comm_us(self) -> float:

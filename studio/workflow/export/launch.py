@@ -41,7 +41,7 @@ def launch_of(project: Project, layout: Layout) -> Launch:
 
 def layout_of(result: Result) -> Layout:
     """A plan that no layout describes is refused, with the reason."""
-    project, stages = result.project, result.computing_devices
+    project, stages = result.project, len(result.computing_devices)
     settings = replace(project.settings, pipeline=result.pipeline)
     return Layout.of(settings, project.dims["batch"], stages, counts_of(result))
 

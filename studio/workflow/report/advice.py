@@ -66,7 +66,7 @@ def _unusual_training(result: Result) -> Iterator[str]:
             "Gradients and Adam's moments are 16-bit here, with no master weights: 8 bytes a parameter. Most jobs keep "
             "them in float32, and need 18 (--mixed-precision bfloat16)."
         )
-    stages = result.computing_devices
+    stages = len(result.computing_devices)
     if settings.data_parallel == 1 and settings.microbatches == 1 < stages:
         yield (
             f"The model is cut into {stages} pipeline stages, of which one works at a time. Give --microbatches, "
@@ -106,13 +106,12 @@ def doubts_about_profile(result: Result) -> list[str]:
 
 def _cpu_times_on_gpus(result: Result) -> Iterator[str]:
     project, profile = result.project, result.project.profile
-    if profile and profile.is_of_cpu and not profile.device and project.settings.times != "estimated":
-        working = (each for each, its in zip(project.cluster.devices, result.devices, strict=True) if its.compute_us)
-        if gpu := next((each for each in working if each.is_gpu), None):
-            yield (
-                f"These are a CPU's times, not those of {gpu.name}. To scale them, name that CPU under the model's "
-                "Measured on, or with --profile-device."
-            )
+    gpu = next((each for each in result.computing_devices if each.is_gpu), None)
+    if gpu and profile and profile.is_of_cpu and not profile.device and project.settings.times != "estimated":
+        yield (
+            f"These are a CPU's times, not those of {gpu.name}. To scale them, name that CPU under the model's "
+            "Measured on, or with --profile-device."
+        )
 
 
 def _lost_to_jitter(result: Result) -> Iterator[str]:

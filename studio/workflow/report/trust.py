@@ -125,9 +125,8 @@ def _of_op_times(result: Result) -> Trust:
 
 
 def _has_cores_side_by_side(result: Result) -> bool:
-    project = result.project
-    working = (each for each, its in zip(project.cluster.devices, result.devices, strict=True) if its.compute_us)
-    return bool(project.profile and project.profile.is_of_cpu) and sum(each.backend == "CPU" for each in working) > 1
+    profile, cores = result.project.profile, sum(each.backend == "CPU" for each in result.computing_devices)
+    return bool(profile and profile.is_of_cpu) and cores > 1
 
 
 def _models(result: Result) -> list[KernelModel | None]:
