@@ -1,6 +1,7 @@
 """The timeline, the graph, the drag and the images of a language model on a mesh."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,10 @@ from studio.ui.core.chart.colors import bar_color
 from studio.ui.core.chart.memory import PARTS, parts_at
 from studio.ui.core.chart.rows import RowKind
 from studio.ui.drag.forecast import Verdict
-from studio.ui.timeline.paint import legend
+from studio.ui.timeline.layout import RULER_HEIGHT
+from studio.ui.timeline.paint import legend, overlays
+from studio.ui.widgets import theme
+from studio.ui.widgets.text import width_of
 from studio.workflow.export.image_options import PRESETS
 from studio.workflow.open.request import Request, assemble, gather
 from studio.workflow.report.trust import trust
@@ -99,3 +103,24 @@ def test_a_long_step_is_priced_whole_and_its_ruler_says_what_is_left_out(qapp, p
     assert Verdict.of(result, np.array([0])).step_us == result.makespan_us > 10 * result.timeline.makespan
     words = words_in(result, tmp_path / "x.svg", title=False)
     assert any(text.startswith(f"{result.omitted.microbatches:,} more microbatches") for text in words)
+
+
+@pytest.mark.parametrize("microbatches", [4, 4096])
+def test_the_mark_of_the_last_edit_cuts_no_words_of_the_ruler(empty_window, pipeline, monkeypatch, microbatches):
+    driver.open_project(empty_window, replace(pipeline, settings=replace(pipeline.settings, microbatches=microbatches)))
+    view, result = empty_window.timeline, empty_window.document.result
+    monkeypatch.setattr(overlays, "draw_text", lambda *_: None)  # Only what the mark covers is of interest.
+
+    def ruler(share):
+        earlier = SimpleNamespace(timeline=SimpleNamespace(makespan=share * result.timeline.makespan))
+        monkeypatch.setattr(empty_window.document, "previous", earlier)
+        return view.viewport().grab().toImage().copy(0, 0, view.viewport().width(), RULER_HEIGHT - 1)
+
+    plain = ruler(0)
+    for marked in map(ruler, (0.5, 0.7, 0.8, 0.95)):
+        assert (marked == plain) == bool(result.omitted.microbatches)
+        for time_us, label in view.scale.ticks():
+            box = int(view.scale.x(time_us)) + 3, 0, int(width_of(label)) + 2, RULER_HEIGHT - 1
+            blank = plain.copy(*box)
+            blank.fill(theme.now().paper)
+            assert marked.copy(*box) in (plain.copy(*box), blank) or box[0] + box[2] > plain.width()

@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor, QPainter, QPen, QPixmap
 from studio.engine.edit.moves import OntoDevice, OntoPartition, Target
 from studio.model.result import Result
 from studio.model.units import TIME, rounded
+from studio.ui.core.chart.chart import omission_text
 from studio.ui.core.selection import Moment
 from studio.ui.drag.reorder import Slot
 from studio.ui.timeline.bars import visible_bars
@@ -27,7 +28,7 @@ def previous_end(lanes: TimelinePainter, makespan: float, words: str = "before t
         lanes.painter.setPen(QPen(theme.now().muted, 1, Qt.PenStyle.DashLine))
         lanes.painter.drawLine(line)
         is_whole = not lanes.chart.result.omitted.time_us  # Or this is not the time of the step.
-        _tag(lanes, words + f": {TIME.format(makespan)}" * is_whole, line.x1(), top - 17, theme.now().muted)
+        _tag(lanes, words + f": {TIME.format(makespan)}" * is_whole, line.x1(), theme.now().muted)
 
 
 def preview_notice(lanes: TimelinePainter, result: Result) -> None:
@@ -107,12 +108,18 @@ def advice(lanes: TimelinePainter, box: QRectF) -> None:
         draw_text(lanes.painter, box.adjusted(0, 0, -8, 0), text, theme.now().muted, 1, 10)
 
 
-def _tag(lanes: TimelinePainter, text: str, x: float, top: float, color: QColor) -> None:
-    """Left of `x` if there is room, and on its own ground, so that it can be read over bars and the ruler's marks."""
-    painter, width = lanes.painter, width_of(text, 10) + 6
+def _tag(lanes: TimelinePainter, text: str, x: float, color: QColor) -> None:
+    """Left of `x` if there is room. It goes on the ruler, in place of the labels there, unless that has a note."""
+    painter, scale, width, paper = lanes.painter, lanes.scale, width_of(text, 10) + 6, theme.now().paper
     left = x - 2 - width
-    box = QRectF(left if left >= lanes.scale.left else x + 2, top, width, 13)
-    painter.fillRect(box, theme.now().paper)
+    box = QRectF(left if left >= scale.left else x + 2, lanes.area.top() + RULER_HEIGHT + 2, width, 13)
+    if not omission_text(lanes.chart.result):
+        box.translate(0, -19)
+        for time_us, label in scale.ticks():
+            mark = QRectF(int(scale.x(time_us)), lanes.area.top(), width_of(label) + 6, RULER_HEIGHT - 1)
+            if mark.intersects(box):
+                painter.fillRect(mark, paper)
+    painter.fillRect(box, paper)
     draw_text(painter, box, text, color, 0.5, 10)
 
 
