@@ -48,3 +48,12 @@ def test_a_layout_that_takes_other_stages_says_that_it_replaces_the_plan(tmp_pat
     project_file.save(saved, path := tmp_path / "job.studio")
     again = assemble(gather(Request([str(path)], settings={"data_parallel": 2})))
     assert "the plan was made anew, for 2 stages; see --stages." in again.notes
+
+
+@pytest.mark.parametrize("devices", [None, "8xL40S"])
+def test_unused_gpus_are_named_again(tmp_path, devices):
+    options = PartitionOptions(stages=3)
+    saved = opened("template:llama-3-8b,layers=8", devices="8xH100", options=options, settings=SETTINGS)
+    project_file.save(saved, path := tmp_path / "job.studio")
+    again = assemble(gather(Request([str(path)], devices)))
+    assert again.notes.count("this layout leaves 2 of the 8 GPUs unused.") == 1

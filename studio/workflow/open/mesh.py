@@ -21,13 +21,8 @@ def with_stages(project: Project, stages: int | None, notes: list[str]) -> Proje
     if settings.on_mesh:
         settings.mesh.check()
         cluster = cluster.regrouped(*_layout(project, stages))
-        holds_all = cluster.devices[0].stands_for == settings.mesh.width
-        if (
-            cluster is not project.cluster
-            and holds_all
-            and (idle := sum(device.stands_for for device in cluster.spare))
-        ):
-            notes.append(f"this layout leaves {idle:,} of the {cluster.gpus:,} GPUs unused.")
+        if cluster is not project.cluster:
+            note_unused_gpus(cluster, settings.mesh, notes)
     elif any(device.stands_for > 1 for device in cluster.devices):
         cluster = cluster.regrouped(min(cluster.gpus, MAX_DEVICES), 1)
     if cluster is project.cluster:
@@ -39,6 +34,12 @@ def with_stages(project: Project, stages: int | None, notes: list[str]) -> Proje
         replace(each, devices=tuple(map(position.__getitem__, each.devices))) for each in project.plan.partitions
     )
     return replace(project, cluster=cluster, plan=replace(project.plan, partitions=tuple(partitions)))
+
+
+def note_unused_gpus(cluster: Cluster, mesh: Mesh, notes: list[str]) -> None:
+    holds_all = cluster.devices[0].stands_for == mesh.width
+    if holds_all and (idle := sum(device.stands_for for device in cluster.spare)):
+        notes.append(f"this layout leaves {idle:,} of the {cluster.gpus:,} GPUs unused.")
 
 
 def with_usual_schedule(settings: Settings, virtual_stages: int) -> Settings:

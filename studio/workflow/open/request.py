@@ -31,7 +31,7 @@ from studio.workflow.open.anchor import anchored
 from studio.workflow.open.bundles import check_room, default_cluster, fitted, ranks_on, settings_for, with_room
 from studio.workflow.open.dimensions import build_graph, check_dims, spell_dims, with_dims
 from studio.workflow.open.measurements import Curve, attach_curves, attach_profiles, curves_of
-from studio.workflow.open.mesh import with_stages, with_usual_schedule
+from studio.workflow.open.mesh import note_unused_gpus, with_stages, with_usual_schedule
 from studio.workflow.open.profiled import on_profiled_cpu
 from studio.workflow.open.scenarios import switched
 from studio.workloads import templates
@@ -209,7 +209,7 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
         if cluster := gathered.cluster:
             if keeps_its_layout:
                 bare = replace(project, cluster=cluster, plan=Plan.whole(len(project.graph), cluster.devices[0].id))
-                cluster = with_stages(bare, len(stored.cluster.devices), notes).cluster
+                cluster = with_stages(bare, len(stored.cluster.devices), []).cluster
             project = _on_cluster(project, cluster)
             if project.plan is not stored.plan and not (strategy or gathered.plan):
                 notes.append(
@@ -224,7 +224,10 @@ def prepare(gathered: Gathered, current: Project | None, notes: list[str]) -> tu
             project = _as_trace(project, gathered)
     if not project.is_trace:
         listed = project.cluster
-        project = project if keeps_its_layout else with_stages(project, request.options.stages, notes)
+        if keeps_its_layout:
+            note_unused_gpus(listed, project.settings.mesh, notes)
+        else:
+            project = with_stages(project, request.options.stages, notes)
         if "pipeline" not in request.settings:
             project = replace(project, settings=with_usual_schedule(project.settings, request.options.virtual_stages))
         lost_its_plan = len(project.cluster.devices) != len(listed.devices) and not gathered.plan
