@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
+from studio.model.units import SIZE
 from studio.ui.core.worker import Worker
 from studio.workflow.layouts.options import LayoutOptions
 from studio.workflow.open.request import Request, assemble, gather
@@ -49,6 +50,8 @@ def test_pointing_previews_and_a_click_is_one_undoable_edit(searched):
     driver.click(window, row(window, position))
     assert document.result.makespan_us == rows[position].makespan_us and len(document.snapshot.history.steps) == 2
     assert window.layouts.table.topLevelItem(position).text(0) == "✓"
+    peak = SIZE.format(max(device.peak_bytes for device in document.result.devices))
+    assert f"a peak of {peak}" in window.layouts.table.topLevelItem(position).toolTip(1)
     driver.press(window, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
     assert document.snapshot.project is before and window.layouts.finder.rows == rows
 

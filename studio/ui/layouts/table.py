@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 
 from studio.engine.explain.critical_path import Part
 from studio.engine.sim.breakdown import PART_TITLES, PARTS
-from studio.model.units import TIME
+from studio.model.units import SIZE, TIME
 from studio.ui.core.chart.colors import GROUP_COLORS, bar_color
 from studio.ui.explain import findings
 from studio.ui.widgets import theme
@@ -41,7 +41,10 @@ def legend_of(rows: Sequence[Row]) -> str:
 
 
 def facts_of(row: Row, options: LayoutOptions) -> str:
-    (_, title), *cells = {**row.cells, **report.figure_cells(row, options)}.items()
+    figures = report.figure_cells(row, options)
+    if row.needed_bytes > row.peak_bytes:  # The headline shows the peak alone.
+        figures["Memory"] += f": a peak of {SIZE.format(row.peak_bytes)}, and the runtime's reserve"
+    (_, title), *cells = {**row.cells, **figures}.items()
     parts = ((sentence(_TITLES.get(part, part)), time) for part, time in row.parts_us.items() if time >= 0.5)
     times = [(name, f"{TIME.format(time)} ({time / row.makespan_us:.0%})") for name, time in parts]
     more = [("Layers per stage", row.layers), ("Runs in", report.frameworks_of(row))]

@@ -62,7 +62,7 @@ def as_text(answer: Answer, options: LayoutOptions, model: str, given: Sequence[
     blocks = [answer.heading]
     if answer.rows:
         blocks.append("\n".join(_ranked(answer.rows, options)))
-        blocks.append(tally(answer))
+        blocks.append(f"Memory is the fullest GPU's peak, with what its runtime reserves.\n{tally(answer)}")
         command = shlex.join(["partition-studio", "run", model, *args_of(answer, answer.rows[0], given)])
         blocks.append(f"To simulate the first, or to --export it:\n  {command}")
     else:
