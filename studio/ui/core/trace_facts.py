@@ -16,7 +16,7 @@ from studio.model.timeline import HOST_LANE, Activity
 from studio.model.units import BANDWIDTH, SIZE, TIME
 from studio.ui.core.chart.chart import Exposure
 from studio.ui.core.selection import Selection
-from studio.workflow.report.trace import device_title
+from studio.workflow.report.trace_findings import device_title
 
 _LONGEST_READ, _LONGEST_WHOLE = 600, 48
 _INNERMOST_BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}")

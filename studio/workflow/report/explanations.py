@@ -16,7 +16,7 @@ from studio.model.result import Result
 from studio.model.timeline import Activity
 from studio.model.units import SIZE, TIME
 from studio.workflow.report.columns import aligned
-from studio.workflow.report.trace import device_title
+from studio.workflow.report.trace_findings import device_title
 
 PART_TITLES = {part: part.name.lower() for part in Part} | {
     Part.PEER: "late peer",

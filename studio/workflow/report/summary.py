@@ -53,7 +53,6 @@ def as_json(
     project, graph, placement = result.project, result.graph, result.placement
     found, (weight_bytes, matmul_flops) = Explanation(result), _totals(result)
     of_trace = Findings.of(result) if project.is_trace else None
-    diagnosis = of_trace.diagnosis if of_trace else None
     return {
         "version": VERSION,
         "valid": not problems,
@@ -109,7 +108,7 @@ def as_json(
         "critical_path": explanations.path_json(found),
         "order": result.order_name,
         **({"serving": serving.as_json(result, result.served)} if result.served else {}),
-        **(trace.as_json(result, diagnosis, of_trace.host_ops, buckets) if of_trace and diagnosis else {}),
+        **(trace.as_json(of_trace, buckets) if of_trace and of_trace.diagnosis else {}),
         **({"ablation": _ablation_figures(stages)} if stages else {}),
     }
 
@@ -248,7 +247,7 @@ def as_text(
     if of_trace and of_trace.diagnosis:
         ablation = [aligned(ablation_rows(stages), 1)] if stages else []
         invalid = [_validity(result, problems)] if problems else []
-        title, figure_lines, ranks, *rest = trace.blocks(result, of_trace.diagnosis, of_trace.host_ops, buckets)
+        title, figure_lines, ranks, *rest = trace.blocks(of_trace, buckets)
         return _joined([lead, title, figure_lines, ranks, waits, *rest, *ablation, *invalid])
     dims = f" at {spell_dims(project.dims)}" if project.dims else ""
     coverage = f"; {project.profile.coverage:.1%} of {project.profile.name} placed" if project.profile else ""

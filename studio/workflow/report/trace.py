@@ -7,65 +7,32 @@ from typing import Any
 import numpy as np
 
 from studio.engine.passes.scaling import ACTIVITY_TARGETS, scaled_ops
-from studio.engine.sim.metrics import busy_time, device_tasks
 from studio.engine.trace.diagnosis import BUSY_SHARE, Bound, Diagnosis
 from studio.engine.trace.host_ops import HostRow
-from studio.engine.trace.kernels import kernel_table
-from studio.engine.trace.parallelism import Parallelism, Pipeline, parallelism_of
+from studio.engine.trace.kernels import KernelRow
+from studio.engine.trace.parallelism import Parallelism
 from studio.engine.trace.replay import TIE_SHARE, BucketSweep, changes_link, has_what_ifs, recorded_bandwidth
 from studio.formats.traces.groups import group_title
 from studio.model.errors import counted, listing, printable
 from studio.model.host_stack import FrameKind
 from studio.model.project import Project
 from studio.model.result import Result
-from studio.model.timeline import Activity
 from studio.model.units import BANDWIDTH, SIZE, TIME
 from studio.workflow.report.columns import aligned
+from studio.workflow.report.trace_findings import BOUND_TITLES, Findings, Rank, slow_stage_text, with_latency
 
 SHOWN_ROWS = 10
 SHOWN_NAME_LENGTH = 56
 NOTABLE_HOST_SHARE = 0.02
-NOTABLE_LATENCY_SHARE = 0.005
-SLOW_STAGE_RATIO = 1.15
-BOUND_TITLES = {
-    "host": "host",
-    "compute": "compute",
-    "communication": "communication",
-    "delay": "unexplained delays",
-    "latency": "launch latency",
-}
-
-
-def waiting_and_idle_us(result: Result, device: int) -> tuple[float, float]:
-    """A rank's waiting for its peers, which is part of its communication, and the time in which it does nothing."""
-    timeline = result.timeline
-    tasks = device_tasks(timeline, device)
-    waiting, work = (
-        tasks[timeline.tasks.activity[tasks] == Activity.WAITING],
-        tasks[timeline.tasks.is_device_work[tasks]],
-    )
-    waiting_us, busy_us = (busy_time(timeline.start[each], timeline.end[each]) for each in (waiting, work))
-    return waiting_us, max(result.makespan_us - busy_us, 0.0)
 
 
 def _is_what_if(result: Result) -> bool:
     return result.project.settings.replay and has_what_ifs(result.project)
 
 
-def device_title(project: Project, device: int) -> str:
-    """Such as '3' for rank 3; or '0, gpu1' where that rank drives several devices."""
-    rank = project.ranks[device]
-    return (
-        f"{rank}, {project.plan.partitions[device].name.partition('.')[2]}"
-        if project.ranks.count(rank) > 1
-        else str(rank)
-    )
-
-
-def as_json(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: BucketSweep | None) -> dict[str, Any]:
-    project = result.project
-    assert project.recording
-    ranks = (waiting_and_idle_us(result, device) for device in range(len(found.ranks)))
+def as_json(findings: Findings, buckets: BucketSweep | None) -> dict[str, Any]:
+    result, project, found = findings.result, findings.result.project, findings.diagnosis
+    assert project.recording and found
     trace = {
         "shown": "what-if" if _is_what_if(result) else "replay" if project.settings.replay else "recorded",
         "steps": list(project.recording.steps),
@@ -80,10 +47,9 @@ def as_json(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets:
         "straggler": asdict(found.straggler) if found.straggler else None,
         "lead_in": asdict(found.lead_in) if found.lead_in else None,
         "link_bandwidth": recorded_bandwidth(project.graph),
-        **_parallelism_json(result),
+        **_parallelism_json(findings.parallelism, project.ranks),
         "ranks": [
-            {"rank": rank, "waiting_us": waiting, "idle_us": idle}
-            for rank, (waiting, idle) in zip(found.ranks, ranks, strict=True)
+            {"rank": rank.number, "waiting_us": rank.waiting_us, "idle_us": rank.idle_us} for rank in findings.ranks
         ],
     }
     kernels = [
@@ -94,15 +60,14 @@ def as_json(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets:
             "launched_by": list(row.launched_by),
             "modules": list(row.modules),
         }
-        for row in kernel_table(result)
+        for row in findings.kernels
     ]
     sweep = {"bucket_sweep": asdict(buckets) | {"bucket_cap_mb": buckets.best.cap_mb}} if buckets else {}
-    host_ops = [asdict(row) | {"kind": row.kind.name.lower()} for row in host_rows]
+    host_ops = [asdict(row) | {"kind": row.kind.name.lower()} for row in findings.host_ops]
     return {"trace": trace, "kernels": kernels, "host_ops": host_ops, **sweep}
 
 
-def _parallelism_json(result: Result) -> dict[str, Any]:
-    found, ranks = parallelism_of(result), result.project.ranks
+def _parallelism_json(found: Parallelism, ranks: Sequence[int]) -> dict[str, Any]:
     groups = [
         {
             "name": group.name,
@@ -121,25 +86,6 @@ def parallelism_text(found: Parallelism) -> str:
     bubble = f" (a bubble of {found.pipeline.bubble:.0%})" if found.pipeline else ""
     parts = (f"{name} {size or ''}".strip() + bubble * (name == "pipeline") for name, size in found.degrees.items())
     return ", ".join(parts)
-
-
-def slow_stage_text(pipeline: Pipeline) -> str:
-    """Empty if the stages are balanced."""
-    times = pipeline.compute_us
-    stage = times.index(max(times))
-    others = (sum(times) - times[stage]) / max(len(times) - 1, 1)
-    if len(times) < 2 or times[stage] <= SLOW_STAGE_RATIO * others:
-        return ""
-    return (
-        f"Stage {stage} ({group_title(pipeline.stages[stage])}) sets the pace: it computes for "
-        f"{TIME.format(times[stage])}, and the others for {TIME.format(others)}."
-    )
-
-
-def with_latency(shares: Mapping[str, float]) -> dict[str, float]:
-    """So that the shares of a critical path add up."""
-    rest = 1 - sum(shares.values())
-    return {**shares, "latency": rest} if any(shares.values()) and rest >= NOTABLE_LATENCY_SHARE else dict(shares)
 
 
 def bound_text(bound: Bound, shares: Mapping[str, float]) -> str:
@@ -205,27 +151,26 @@ def caveats(result: Result, buckets: BucketSweep | None) -> list[str]:
     return shared_core_caveats(result.project) if result.project.recording and (buckets or _is_what_if(result)) else []
 
 
-def _matches(result: Result) -> Iterator[str]:
+def _matches(result: Result, kernels: list[KernelRow]) -> Iterator[str]:
     """A pattern may catch more kernels than were meant."""
     project = result.project
     for scale in project.settings.scales:
         if not (scale.ops or scale.what in ACTIVITY_TARGETS or scale.rank is not None):
             named = np.zeros(len(project.graph), bool)
             named[result.origin[scaled_ops(scale, result.graph, result.origin, project)]] = True
-            rows = (row for row in kernel_table(result) if named[row.ops].any())
-            if names := [_shortened(row.name) for row in rows]:
+            if names := [_shortened(row.name) for row in kernels if named[row.ops].any()]:
                 yield f"'{printable(scale.what)}' matches {listing(names, most=3)}."
 
 
-def blocks(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: BucketSweep | None) -> list[list[str]]:
-    project = result.project
-    assert project.recording
+def blocks(findings: Findings, buckets: BucketSweep | None) -> list[list[str]]:
+    result, project, found = findings.result, findings.result.project, findings.diagnosis
+    assert project.recording and found
     steps, step = project.recording.steps, project.settings.step
     shown_steps = steps if step is None else (step,)
     covered = f"step{'s' * (len(shown_steps) > 1)} {listing(map(str, shown_steps), 8)}" if steps else "no step markers"
     shown = "replayed" if project.settings.replay else "as recorded"
     figures = diagnosis_rows(found)
-    parallelism = parallelism_of(result)
+    parallelism, host_rows = findings.parallelism, findings.host_ops
     figures += [("Parallelism", text)] if (text := parallelism_text(parallelism)) else []
     if parallelism.pipeline:
         figures.append(("Stages", "; ".join(map(group_title, parallelism.pipeline.stages))))
@@ -235,15 +180,15 @@ def blocks(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: 
         change = result.makespan_us / found.replayed_us - 1 if found.replayed_us else 0.0
         asked, scope = "; ".join(what_ifs(project)) or "other settings", f" ({found.scope})" * bool(found.scope)
         figures.append(("What if", f"{asked}: {TIME.format(result.makespan_us)}, {change:+z.1%} on the replay{scope}"))
-        figures += [("", text) for text in (*_matches(result), *shared_cores)]
+        figures += [("", text) for text in (*_matches(result, findings.kernels), *shared_cores)]
     caveat = [f"Drawn from {found.scope}: waiting counts as each bucket's fixed cost, which favors large buckets."]
     caveat = caveat * bool(found.scope) + shared_cores
     return [
         [f"{result.graph.name}: {counted(len(set(found.ranks)), 'rank')}, {covered}, {shown}"],
         aligned(figures, 2),
-        aligned(_rank_rows(result, found.ranks), 1),
+        aligned(_rank_rows(findings.ranks), 1),
         *([aligned(_group_rows(parallelism), 3)] if parallelism.groups else []),
-        aligned(_kernel_rows(result), 3),
+        aligned(_kernel_rows(findings.kernels), 3),
         *(
             [aligned(_host_rows(host_rows), 2)]
             if sum(row.self_share for row in host_rows) >= NOTABLE_HOST_SHARE
@@ -253,20 +198,14 @@ def blocks(result: Result, found: Diagnosis, host_rows: list[HostRow], buckets: 
     ]
 
 
-def _rank_rows(result: Result, ranks: Sequence[int]) -> list[Sequence[str]]:
+def _rank_rows(ranks: Sequence[Rank]) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = [("Rank", "Compute", "Comm", "Exposed", "Waiting", "Idle")]
-    for device, figures in enumerate(result.devices[: len(ranks)]):
-        waiting, idle = map(TIME.format, waiting_and_idle_us(result, device))
+    for rank in ranks:
+        figures = rank.figures
         times = map(TIME.format, (figures.compute_us, figures.comm_us, figures.exposed_comm_us))
         # Waiting shows only against a peer's trace.
-        rows.append(
-            (
-                device_title(result.project, device),
-                *times,
-                "unknown" if len(ranks) == 1 and figures.comm_us else waiting,
-                idle,
-            )
-        )
+        waiting = "unknown" if len(ranks) == 1 and figures.comm_us else TIME.format(rank.waiting_us)
+        rows.append((rank.title, *times, waiting, TIME.format(rank.idle_us)))
     return rows
 
 
@@ -283,9 +222,9 @@ def _group_rows(found: Parallelism) -> list[Sequence[str]]:
     return rows
 
 
-def _kernel_rows(result: Result) -> list[Sequence[str]]:
+def _kernel_rows(table: list[KernelRow]) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = [("Kernel", "Activity", "Launched by", "Count", "Total", "Mean", "Share")]
-    for row in kernel_table(result)[:SHOWN_ROWS]:
+    for row in table[:SHOWN_ROWS]:
         words = _shortened(row.name), row.activity.name.lower(), _shortened("".join(row.launched_by[:1]), 28)
         rows.append((*words, f"{row.count:,}", *map(TIME.format, (row.total_us, row.mean_us)), f"{row.share:.1%}"))
     return rows

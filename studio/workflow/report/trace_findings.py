@@ -1,20 +1,33 @@
 """What is known about a trace and its what-ifs, gathered in one value, and the verdict on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from studio.engine.evaluate import evaluate
 from studio.engine.passes.scaling import ACTIVITY_TARGETS
+from studio.engine.sim.metrics import busy_time, device_tasks
 from studio.engine.trace.diagnosis import Bound, Diagnosis, bound_of, critical_path, diagnose, path_shares
 from studio.engine.trace.host_ops import HostRow, host_table
 from studio.engine.trace.kernels import KernelRow, kernel_table
-from studio.engine.trace.parallelism import Parallelism, parallelism_of
+from studio.engine.trace.parallelism import Parallelism, Pipeline, parallelism_of
 from studio.engine.trace.replay import baseline, has_what_ifs
 from studio.formats.native.presets import named_cluster
+from studio.formats.traces.groups import group_title
 from studio.model.cluster import Cluster
 from studio.model.project import Project
 from studio.model.result import DeviceFigures, Result
+from studio.model.timeline import Activity
 from studio.model.units import TIME
-from studio.workflow.report.trace import BOUND_TITLES, device_title, slow_stage_text, waiting_and_idle_us, with_latency
+
+NOTABLE_LATENCY_SHARE = 0.005
+SLOW_STAGE_RATIO = 1.15
+BOUND_TITLES = {
+    "host": "host",
+    "compute": "compute",
+    "communication": "communication",
+    "delay": "unexplained delays",
+    "latency": "launch latency",
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,47 @@ class Findings:
         """Its position among the ranks."""
         found = self.diagnosis
         return found.ranks.index(found.straggler.rank) if found and found.straggler else None
+
+
+def waiting_and_idle_us(result: Result, device: int) -> tuple[float, float]:
+    """A rank's waiting for its peers, which is part of its communication, and the time in which it does nothing."""
+    timeline = result.timeline
+    tasks = device_tasks(timeline, device)
+    waiting, work = (
+        tasks[timeline.tasks.activity[tasks] == Activity.WAITING],
+        tasks[timeline.tasks.is_device_work[tasks]],
+    )
+    waiting_us, busy_us = (busy_time(timeline.start[each], timeline.end[each]) for each in (waiting, work))
+    return waiting_us, max(result.makespan_us - busy_us, 0.0)
+
+
+def device_title(project: Project, device: int) -> str:
+    """Such as '3' for rank 3; or '0, gpu1' where that rank drives several devices."""
+    rank = project.ranks[device]
+    return (
+        f"{rank}, {project.plan.partitions[device].name.partition('.')[2]}"
+        if project.ranks.count(rank) > 1
+        else str(rank)
+    )
+
+
+def slow_stage_text(pipeline: Pipeline) -> str:
+    """Empty if the stages are balanced."""
+    times = pipeline.compute_us
+    stage = times.index(max(times))
+    others = (sum(times) - times[stage]) / max(len(times) - 1, 1)
+    if len(times) < 2 or times[stage] <= SLOW_STAGE_RATIO * others:
+        return ""
+    return (
+        f"Stage {stage} ({group_title(pipeline.stages[stage])}) sets the pace: it computes for "
+        f"{TIME.format(times[stage])}, and the others for {TIME.format(others)}."
+    )
+
+
+def with_latency(shares: Mapping[str, float]) -> dict[str, float]:
+    """So that the shares of a critical path add up."""
+    rest = 1 - sum(shares.values())
+    return {**shares, "latency": rest} if any(shares.values()) and rest >= NOTABLE_LATENCY_SHARE else dict(shares)
 
 
 def trace_verdict(findings: Findings) -> str:

@@ -13,7 +13,7 @@ from studio.engine.trace.parallelism import parallelism_of
 from studio.formats.traces.comm_kernels import FILE_NAME, CommKernels
 from studio.model.errors import InputError
 from studio.model.settings import Scale
-from studio.workflow.report.trace import slow_stage_text, waiting_and_idle_us
+from studio.workflow.report.trace_findings import slow_stage_text, waiting_and_idle_us
 from tests.formats.traces.test_kineto import event, launch
 from tests.support import mesh_job
 from tests.support.kineto import evaluated, opened
